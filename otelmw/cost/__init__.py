@@ -1,0 +1,1 @@
+"""Reading usage from model replies, and pricing it."""

@@ -1,0 +1,156 @@
+"""Reading OpenAI and Anthropic shaped replies, as dicts or SDK objects."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from otelmw.cost.counts import Fields, all_fields, fields, read_usage
+
+__all__ = ["Reply", "ReplyReader", "read_reply"]
+
+from otelmw.core.usage import Usage
+
+_SILENT_EVENTS = frozenset({"content_block_start", "content_block_stop", "error", "ping"})
+_RESPONSE_OUTPUT = (".delta", ".done", ".partial_image")
+_OUTPUT_FIELDS = (
+    "tool_calls",
+    "reasoning_content",
+    "reasoning",
+    "refusal",
+    "audio",
+    "function_call",
+)
+
+
+@dataclass(slots=True)
+class Reply:
+    """What a reply says about itself. `usage` is None unless the reply gave all of it."""
+
+    id: str | None = None
+    model: str | None = None
+    finish_reasons: tuple[str, ...] = ()
+    usage: Usage | None = None
+
+
+def read_reply(reply: object) -> Reply | None:
+    """Read a chat completion, response, embedding or Anthropic message; None for anything else."""
+    body = fields(reply)
+    if not body:
+        return None
+    usage = read_usage(body.get("usage") or all_fields(reply).get("usage"), body)
+    choices = body.get("choices")
+    reasons: tuple[str, ...] = ()
+    if type(choices) is list:
+        for choice in choices:
+            if type(reason := fields(choice).get("finish_reason")) is str:
+                reasons += (reason,)
+    elif usage is None and not _is_reply(body):
+        return None
+    elif type(reason := body.get("stop_reason") or body.get("status")) is str:
+        reasons = () if reason in ("in_progress", "queued") else (reason,)
+    reply_id, model = body.get("id"), body.get("model")
+    return Reply(
+        reply_id if type(reply_id) is str and reply_id else None,
+        model if type(model) is str and model else None,
+        reasons,
+        usage,
+    )
+
+
+def _is_reply(body: Fields) -> bool:
+    return "model" in body and not body.keys().isdisjoint(("usage", "output", "content", "data"))
+
+
+class ReplyReader:
+    """Follows one stream of chat completion chunks, Responses events or Anthropic events."""
+
+    __slots__ = ("_body", "_finished", "_named", "_reasons")
+
+    def __init__(self) -> None:
+        self._body: dict[str, Any] = {}  # the reply as it would be unstreamed, less its content
+        self._reasons: dict[int, str] = {}
+        self._named = False
+        self._finished = False  # until then, counts are running totals and not the bill
+
+    @property
+    def reply(self) -> Reply:
+        """The reply so far."""
+        reply = read_reply({"model": None, "usage": None} | self._body) or Reply()
+        if self._reasons:
+            reply.finish_reasons = tuple(reason for _, reason in sorted(self._reasons.items()))
+        if not self._finished:
+            reply.usage = None
+        return reply
+
+    def feed(self, chunk: object) -> bool:
+        """Take the next chunk, and return whether it carries output."""
+        event = fields(chunk)
+        choices = event.get("choices")
+        if type(choices) is not list:
+            kind = event.get("type")
+            if type(kind) is not str:
+                return self._feed_untyped(event)
+            return kind == "content_block_delta" or self._feed_event(kind, event)
+        output = False
+        for choice in map(fields, choices):
+            if fields(choice.get("delta")).get("content") or _has_other_output(choice):
+                output = True
+            if choice.get("finish_reason"):
+                self._finish(choice)
+        if not self._named or event.get("usage") is not None:
+            self._keep(event)
+            self._finished |= not output and not choices and event.get("usage") is not None
+        return output
+
+    def _feed_untyped(self, event: Fields) -> bool:
+        """Some endpoints leave `choices` out of the chunk that carries usage."""
+        if read_usage(event.get("usage"), event) is None:
+            return True
+        self._keep(event)
+        self._finished = True
+        return False
+
+    def _feed_event(self, kind: str, event: Fields) -> bool:
+        if kind.startswith("response."):
+            if kind.endswith(_RESPONSE_OUTPUT):
+                return True
+            if response := fields(event.get("response")):
+                self._body = dict(response)
+                self._finished = kind[9:] in ("completed", "failed", "incomplete")
+        elif kind == "message_start":
+            message = fields(event.get("message"))
+            self._keep(message)
+            # Copied, because the SDK's stream helper goes on changing this object.
+            self._body["usage"] = dict(all_fields(message.get("usage")))
+        elif kind == "message_delta":
+            totals = all_fields(event.get("usage")).items()
+            known = {name: total for name, total in totals if total is not None}
+            self._body["usage"] = {**fields(self._body.get("usage")), **known}
+            if reason := fields(event.get("delta")).get("stop_reason"):
+                self._body["stop_reason"] = reason
+            self._finished = "output_tokens" in known and "stop_reason" in self._body
+            self._body["counted"] = "output_tokens" in known
+        elif kind == "message_stop":
+            self._finished = self._body.get("counted", False)
+        elif kind == "chunk" and "snapshot" in event:  # from OpenAI's stream helper
+            return self.feed(event.get("chunk"))
+        else:
+            return kind not in _SILENT_EVENTS
+        return False
+
+    def _keep(self, event: Fields) -> None:
+        for name in ("id", "model", "service_tier", "usage"):
+            if value := event.get(name):
+                self._body[name] = value
+        self._named = "model" in self._body  # Azure's first chunk has empty names
+
+    def _finish(self, choice: Fields) -> None:
+        index, reason = choice.get("index"), choice["finish_reason"]
+        if type(reason) is str:
+            self._reasons[index if type(index) is int else 0] = reason
+            self._finished = True
+
+
+def _has_other_output(choice: Mapping[str, Any]) -> bool:
+    delta = all_fields(choice.get("delta"))
+    return bool(choice.get("text")) or any(map(delta.get, _OUTPUT_FIELDS))
