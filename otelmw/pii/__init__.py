@@ -1,0 +1,7 @@
+"""Find and mask personal data and secrets in text, nested values and finished streams."""
+
+from otelmw.pii.detectors import DEFAULT_DETECTORS, Detector
+from otelmw.pii.redactor import Redactor
+from otelmw.pii.walk import MAX_DEPTH, RedactionError
+
+__all__ = ["DEFAULT_DETECTORS", "MAX_DEPTH", "Detector", "RedactionError", "Redactor"]

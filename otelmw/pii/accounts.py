@@ -1,0 +1,123 @@
+"""Payment cards, IBANs and US social security numbers."""
+
+import re
+from collections.abc import Iterator
+
+from otelmw.pii.context import digits, is_reference, stands_alone, subject, words_before
+from otelmw.pii.rules import Candidate, Rule, when
+
+_BRANDS = re.compile(
+    r"""4\d{12}(?:\d{3}){0,2}                           # Visa
+      | (?:5|2[2-7]\d)\d*(?<=\d{16})(?<!\d{17})         # Mastercard, Mir, Verve, Elo
+      | 3[47]\d{13}                                     # American Express
+      | 3(?:0[0-59]|[689]\d)\d{11}(?:\d\d)?             # Diners Club
+      | 35\d{14,17} | (?:1800|2131)\d{11}               # JCB
+      | (?:5[06-8]|6\d)\d{14,17}                        # Discover, UnionPay, RuPay, Maestro
+      | (?:50(?:18|20|38)|5[6-8]\d\d|6304|6390|6759|676[1-3]|0604)\d{8,11}  # short Maestro
+      | (?:8[12]\d\d|8600|9792|9860)\d{12}              # RuPay, Uzcard, Troy, Humo
+    """,
+    re.VERBOSE,
+)
+_CARD_WORDS = frozenset({"card", "cc", "pan", "creditcard", "visa", "mastercard", "amex"})
+_CARD_LAYOUT = re.compile(
+    r"\d{12,19}|\d{4}(?:[ .-]{1,3}\d{4}){2,3}(?:[ .-]\d{1,3})?|\d{4}[ .-]\d{6}[ .-]\d{4,5}"
+    r"|\d{6}[ -]\d{13}|\d{8}[ -]\d{8}|\d{4}(?:[ -]\d{3}){3}"
+)
+_DIGIT_GROUP = re.compile(r"\d+")
+_DOUBLED = str.maketrans("0123456789", "0246813579")
+
+
+def _passes_luhn(number: str) -> bool:
+    summands = number[::-2] + number[-2::-2].translate(_DOUBLED)
+    return (sum(summands.encode()) - ord("0") * len(number)) % 10 == 0
+
+
+def _is_card(found: Candidate) -> bool:
+    if not _CARD_LAYOUT.fullmatch(found.value):
+        return False
+    number = digits(found.value)
+    if not _passes_luhn(number) or not stands_alone(found):
+        return False
+    if not _BRANDS.fullmatch(number):
+        return subject(words_before(found)) in _CARD_WORDS
+    # One number in ten passes the checksum, so at the rarer lengths a label overrules it.
+    return len(number) in (15, 16) or not is_reference(words_before(found))
+
+
+def _cards(run: Candidate) -> Iterator[Candidate]:
+    """A run of digit groups may hold several cards, or a card and its expiry date."""
+    groups = [group.span() for group in _DIGIT_GROUP.finditer(run.value)]
+    for first, (start, first_end) in enumerate(groups):
+        if first_end - start < 4:
+            continue
+        # Three groups are a card only on their own: within four they are part of another number.
+        sizes = (4, 5, 3, 2, 1) if len(groups) == 3 or _is_amex(groups, first) else (4, 5, 2, 1)
+        for size in sizes:
+            if first + size <= len(groups):
+                found = run.part(start, groups[first + size - 1][1])
+                if _is_card(found):
+                    yield found
+                    break
+
+
+def _is_amex(groups: list[tuple[int, int]], first: int) -> bool:
+    return any(end - start == 6 for start, end in groups[first + 1 : first + 2])
+
+
+_IBAN_COUNTRIES = {
+    15: "NO",
+    16: "BE",
+    18: "DK FI FK FO GL NL SD",
+    19: "MK SI",
+    20: "AT BA EE KZ LT LU MN XK",
+    21: "CH HR LI LV",
+    22: "BG BH CR DE GB GE IE ME RS VA",
+    23: "AE GI IL IQ OM SO TL",
+    24: "AD CZ ES MD PK RO SA SE SK TN VG",
+    25: "LY PT ST",
+    26: "IR IS TR",
+    27: "BI DJ FR GR IT MC MR SM",
+    28: "AL AZ BY CY DO GT HN HU LB MA NI PL SV",
+    29: "BR EG PS QA UA",
+    30: "JO KW MU YE",
+    31: "MT SC",
+    32: "LC",
+    33: "RU",
+}
+_IBAN = "|".join(
+    rf"(?i:\b(?:{countries.replace(' ', '|')}) ?\d\d(?:[ -]?[a-z0-9]){{{length - 4}}}\b)"
+    for length, countries in _IBAN_COUNTRIES.items()
+)
+
+
+def _is_iban(found: Candidate) -> bool:
+    """A mistyped IBAN still tells the account, so a label stands in for the checksum."""
+    compact = found.value.replace(" ", "").replace("-", "")
+    number = "".join(str(int(character, 36)) for character in compact[4:] + compact[:4])
+    return int(number) % 97 == 1 or subject(words_before(found)) == "iban"
+
+
+_SSN_WORDS = frozenset({"ssn", "ssns", "ss", "security", "social", "itin", "tin"})
+_ISSUED = re.compile(r"(?!000|666)\d{3}([ -])(?!00)\d\d\1(?!0000)\d{4}")
+_DIGITS_BEFORE = re.compile(r"\d \Z")
+_DIGITS_AFTER = re.compile(r" \d")
+
+
+def _is_ssn(found: Candidate) -> bool:
+    if not stands_alone(found):
+        return False
+    words = words_before(found)
+    if subject(words) in _SSN_WORDS or ("ssn" in words[-5:] and not is_reference(words)):
+        return True
+    if " " in found.value and (
+        _DIGITS_BEFORE.match(found.before(2)) or _DIGITS_AFTER.match(found.after(2))
+    ):
+        return False
+    return bool(_ISSUED.fullmatch(found.value)) and ("-" in found.value or not is_reference(words))
+
+
+RULES = (
+    Rule("card", r"\d{4}(?:(?:[ .-]|  | - )?\d){8,}", _cards),
+    Rule("iban", _IBAN, when(_is_iban)),
+    Rule("ssn", r"\d{3}[ .-]\d\d[ .-]\d{4}|\b\d{9}\b", when(_is_ssn)),
+)

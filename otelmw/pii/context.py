@@ -1,0 +1,44 @@
+"""What the characters and words around a candidate say about it."""
+
+import re
+
+from otelmw.pii.rules import Candidate
+
+_JOINED_BEFORE = re.compile(r"(?:[A-Za-z0-9]|\d\.|[A-Za-z0-9][-_])\Z")
+_JOINED_AFTER = re.compile(r"[A-Za-z0-9]|\.\d|[-_][A-Za-z]{0,12}\d")
+_NAMED_BEFORE = re.compile(r"(?i)(?:\b|_)(?:ssn|card|cc|tel|phone|fax|iban)[-_]?\Z")
+_WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
+_LINKS = frozenset({"number", "numbers", "no", "nr", "num", "is", "was", "of"})
+_REFERENCES = frozenset(
+    """account amount asin balance batch booking build case code confirmation count ean id ids imei
+    invoice isbn item licence license model order orders part po policy price quantity receipt ref
+    reference reservation serial shipment sku ticket timestamp total tracking transaction upc
+    version zip""".split()  # noqa: SIM905
+)
+
+
+def stands_alone(found: Candidate) -> bool:
+    """False inside a longer token: a UUID, a hash, an identifier or a decimal fraction."""
+    before = found.before(7)
+    if _JOINED_BEFORE.search(before[-2:]) and not _NAMED_BEFORE.search(before):
+        return False
+    return not _JOINED_AFTER.match(found.text, found.end)
+
+
+def words_before(found: Candidate) -> list[str]:
+    """The last few words in lower case, with `snake_case` and `camelCase` taken apart."""
+    return " ".join(_WORD.findall(found.before(60))).lower().split()
+
+
+def subject(words: list[str]) -> str:
+    """What the words call the value after them: "order" in "the order number is"."""
+    return next((word for word in reversed(words) if word not in _LINKS), "")
+
+
+def is_reference(words: list[str]) -> bool:
+    """Whether the words call the value after them an order number, an amount or the like."""
+    return subject(words) in _REFERENCES
+
+
+def digits(text: str) -> str:
+    return "".join(filter(str.isdigit, text))

@@ -1,0 +1,123 @@
+"""The detectors that a user can name or write, and the scanner that runs them on plain text."""
+
+import difflib
+import re
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, TypeAlias
+
+from otelmw.pii import accounts, addresses, names, phones, secrets
+from otelmw.pii.edits import Edit, merge
+from otelmw.pii.rules import compiled
+
+DEFAULT_DETECTORS = ("email", "phone", "card", "ssn", "iban", "ip_address", "api_key")
+
+# Where two rules take the same characters, the earlier one names the mask.
+_RULES = (*secrets.RULES, *addresses.RULES, *accounts.RULES, *phones.RULES)
+_NAME = re.compile(r"\w[\w .-]*")
+_SURROGATE = re.compile("[\ud800-\udfff]")
+_PROTOCOL_VALUE = re.compile(
+    r"(?:\w*[iI][dD]): (?:call|toolu|srvtoolu|fc|rs|msg|resp|chatcmpl)[_-][\w-]+"
+    r"|(?:\w*signature|encrypted_content|data|blob|base64): [\w+/-]{64,}=*"
+    r"|\w*: data:[\w/+.-]+;base64,[\w+/]+=*",
+    re.ASCII,
+)
+
+Finder: TypeAlias = Callable[[str], Iterable[Any]]
+DetectorLike: TypeAlias = str | re.Pattern[str] | Finder
+
+
+class Detector:
+    """Masks the matches of `pattern` as `[NAME]`; with `check`, only those that it accepts.
+
+    A pattern given as text runs on RE2, in linear time. A compiled `re` pattern runs as it is.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        pattern: str | re.Pattern[str],
+        check: Callable[[str], object] | None = None,
+    ) -> None:
+        if check is not None and not callable(check):
+            raise TypeError(f"The check of detector {name!r} must be a function")
+        self.name = name
+        self.pattern = _compile(pattern)
+        self.check = check
+        _mask(name)
+
+    def __call__(self, text: str) -> Iterator[tuple[int, int, str]]:
+        for match in self.pattern.finditer(text):
+            if self.check is None or self.check(match.group()):
+                yield match.start(), match.end(), self.name
+
+    def __repr__(self) -> str:
+        return f"Detector({self.name!r}, {self.pattern.pattern!r})"
+
+
+def _compile(pattern: object) -> Any:
+    if isinstance(pattern, re.Pattern) and isinstance(pattern.pattern, str):
+        return pattern
+    if not isinstance(pattern, str):
+        raise TypeError(f"A detector's pattern must be text or a text pattern, not {pattern!r}")
+    import re2
+
+    options = re2.Options()
+    options.log_errors = False
+    try:
+        return re2.compile(pattern, options)
+    except re2.error as error:
+        raise ValueError(
+            f"RE2 cannot compile {pattern!r}: {error}. "
+            "For look-around or back-references, pass re.compile(pattern)."
+        ) from None
+
+
+def _mask(name: str) -> str:
+    if not isinstance(name, str) or not _NAME.fullmatch(name):
+        raise ValueError(f"A detector's name must be letters, digits and '_', not {name!r}")
+    return f"[{name.upper()}]"
+
+
+def _finder(detector: object) -> Finder:
+    if detector == "person":
+        names.load()
+        return names.people
+    if isinstance(detector, str):
+        known = (*DEFAULT_DETECTORS, "person")
+        nearest = difflib.get_close_matches(detector.lower(), known, n=1, cutoff=0)[0]
+        raise ValueError(
+            f"Unknown detector {detector!r}. Did you mean {nearest!r}? The built-in ones are "
+            f"{', '.join(known)}; for a pattern, use Detector(name, pattern)."
+        )
+    if isinstance(detector, re.Pattern):
+        return Detector("redacted", detector)
+    if callable(detector):
+        return detector
+    raise TypeError(f"A detector is a name, a Detector, a pattern or a function, not {detector!r}")
+
+
+def _edits(finder: Finder, text: str) -> Iterator[Edit]:
+    for span in finder(text):
+        start, end, *name = span.span() if isinstance(span, re.Match) else span
+        if not 0 <= start <= end <= len(text):
+            raise ValueError(f"Detector {finder!r} gave a span outside the text: {start}, {end}")
+        if start < end:
+            yield Edit(start, end, _mask(name[0] if name else "redacted"))
+
+
+class Scanner:
+    """Runs a choice of detectors on text that has no escapes or structure left."""
+
+    def __init__(self, detectors: Iterable[DetectorLike]) -> None:
+        chosen = list(detectors)
+        rules = tuple(rule for rule in _RULES if rule.name in chosen)
+        self.custom = [_finder(item) for item in chosen if item not in DEFAULT_DETECTORS]
+        self._rules = compiled(rules) if rules else None
+
+    def find(self, text: str, label: str) -> list[Edit]:
+        edits = self._rules.find(text, label) if self._rules else []
+        # The built-in rules know a protocol's identifiers by their shape; others need shielding.
+        if self.custom and not _PROTOCOL_VALUE.fullmatch(f"{label}: {text}"):
+            encodable = _SURROGATE.sub("\N{REPLACEMENT CHARACTER}", text)
+            edits += (edit for finder in self.custom for edit in _edits(finder, encodable))
+        return merge(edits) if len(edits) > 1 else edits

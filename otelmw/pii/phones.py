@@ -1,0 +1,131 @@
+"""Phone numbers: by shape where the shape is telling, and otherwise by the words around them."""
+
+import re
+from collections.abc import Iterator
+
+from otelmw.pii.context import digits, is_reference, stands_alone, words_before
+from otelmw.pii.rules import Candidate, Rule, when
+
+_EXTENSION = r"(?: ?(?:x|[eE]xt\.? ?)\d{1,6})?"
+_INTERNATIONAL = r"(?:\(\+\d{1,3}\)|\+ ?[1-9])(?:(?:[ ./-]| - )?(?:\(\d{1,5}\)|\d)){5,}"
+_AMERICAN = r"(?:(?:00)?1[ .-]?)?(?:\(\d{3}\)[ -]?\d{3}[ .-]?|\d{3}-\d{3}-|\d{3}\.\d{3}\.)\d{4}"
+_NATIONAL = r"(?:\(\d{1,5}\)|\d)(?:(?:[ ./-]| [-/] )?(?:\(\d{1,5}\)|\d)){5,}"
+
+_PHONE_WORDS = frozenset(
+    """phone phones telephone tel telefon telefono telefone telefoon telefax tlf ph mobile mobil mob
+    movil cell cellphone celular cellulare handy portable landline fax hotline helpline whatsapp sms
+    msisdn dial desk voicemail callback""".split()  # noqa: SIM905
+)
+_CONTACT_WORDS = frozenset(
+    """call calls called calling ring rang text texts texted message messages contact contacted
+    reach reached reachable answer answering office""".split()  # noqa: SIM905
+)
+_FILLERS = frozenset(
+    """number numbers no nr num nummer numero is was are s ist es est me us him her them you my our
+    his their your the this a at on to from via or back new registered primary secondary home work
+    directly please anytime be can""".split()  # noqa: SIM905
+)
+_OWN_NUMBER = re.compile(r"\b(?:my|his|her|our|your|their) (?:new )?number(?: is| s)?\Z")
+_LABEL_AFTER = re.compile(r"(?i)[ -]?\(?(?:office|fax|mobile|cell|phone|home|work)\b(?! \w)")
+_TELLING = re.compile(
+    r"""(?:\d{1,3}[ ])?\(\d{2,5}\)[ -]?\d{2,5}(?:[ .-]?\d{2,5}){1,3}    # (08) 8747 6301
+      | 0[1-9]\d{0,3}(?:[ ]?[/-][ ]?|[ ])\d{2,8}(?:[ -]\d{2,6}){0,3}    # 020 7946 0958
+      | 00[1-9]\d{0,2}(?:[ -]\d{1,8}){2,5}                              # 0044 20 7946 0958
+      | 0\d(?:\.\d\d){4}                                                # 01.84.17.61.18
+      | (?:1[ ])?[2-9]\d\d[ ][2-9]\d\d[ -]\d{4}                         # 415 555 2671
+      | 1[3-9]\d[ -]\d{4}[ -]\d{4}                                      # 138 0013 8000
+    """,
+    re.VERBOSE,
+)
+_OTHER_NUMBER = re.compile(
+    r"""(?:19|20)\d\d([./-])[01]?\d\1[0-3]?\d(?![\d./-])                # dates
+      | [0-3]?\d([ ./-])[0-3]?\d\2(?:19|20)\d\d(?![\d./-])
+      | [0-3]\d([./-])[0-3]\d\3\d\d(?![\d./-])
+      | (?:19|20)\d\d[ ]?[/-][ ]?(?:19|20)\d\d\Z                        # years
+      | [012]\d\.?[0-5][05][ ]?-[ ]?[012]\d\.?[0-5][05]\Z               # opening hours
+      | \d+\.\d+\Z                                                      # decimals
+      | [1-9]\d{0,2}(?:[ .]\d{3})*[ .]000\Z                             # round amounts
+      | \d{5}-\d{4}\Z(?<!\d{6}-\d{4})                                   # ZIP+4
+    """,
+    re.VERBOSE,
+)
+_UNIT_AFTER = re.compile(r"(?i):\d|,\d\d\b| ?(?:[%$]|(?:usd|eur|gbp|ms|bytes|tokens|times)\b)")
+_DECIMAL = re.compile(r"\+\d{1,3}\.\d{1,8}(?: .*)?|\+\d+\.\d{1,2}")
+_GROUP = re.compile(r"[^ ]+")
+_EXTENSION_START = re.compile(r" ?[xeE]")
+
+
+def _number(found: Candidate) -> str:
+    return _EXTENSION_START.split(found.value, maxsplit=1)[0]
+
+
+def _international(found: Candidate) -> Iterator[Candidate]:
+    """Take the longest start that can be a number, since other figures may follow it."""
+    if found.before(1).isalnum() and found.before(3).lower() != "tel":
+        return
+    for group in reversed(list(_GROUP.finditer(found.value, 0, 40))):
+        part = found.part(0, group.end())
+        number = _number(part).replace("(0)", "")
+        if 8 <= len(digits(number)) <= 15 and not part.after(1).isalnum():
+            if not _is_signed_amount(part, number):
+                yield part
+            return
+
+
+def _is_signed_amount(found: Candidate, number: str) -> bool:
+    if _DECIMAL.fullmatch(number) or _UNIT_AFTER.match(found.text, found.end):
+        return True
+    short = len(digits(number)) < 10
+    return short and bool(number.startswith("+ ") or _OTHER_NUMBER.match(number, 1))
+
+
+def _is_american(found: Candidate) -> bool:
+    return stands_alone(found) and not _is_other_reference(words_before(found))
+
+
+def _is_other_reference(words: list[str]) -> bool:
+    return is_reference(words) and words[-2:] != ["caller", "id"]
+
+
+def _is_introduced(found: Candidate, words: list[str], grouped: bool) -> bool:
+    """Whether the words around a number say that it is a phone number."""
+    if _LABEL_AFTER.match(found.text, found.end) or _OWN_NUMBER.search(" ".join(words[-4:])):
+        return True
+    nearest = next((word for word in reversed(words) if word not in _FILLERS), "")
+    if nearest in _PHONE_WORDS:
+        return True
+    if nearest in _CONTACT_WORDS:
+        return grouped or nearest != words[-1] or (nearest in ("call", "text", "contact"))
+    if not grouped or not words or words[-1] not in ("at", "on", "is", "or"):
+        return False
+    return any(word in _PHONE_WORDS or word in ("call", "reach") for word in words)
+
+
+def _is_national(found: Candidate) -> bool:
+    number = _number(found)
+    count = len(digits(number))
+    if not 7 <= count <= 15 or _OTHER_NUMBER.match(number) or not stands_alone(found):
+        return False
+    if found.before(1) == "$" or _UNIT_AFTER.match(found.text, found.end):
+        return False
+    words = words_before(found)
+    if count >= (8 if "(" in number else 9) and _TELLING.fullmatch(number):
+        return not _is_other_reference(words)
+    return _is_introduced(found, words, grouped=count < len(number))
+
+
+def _national(found: Candidate) -> Iterator[Candidate]:
+    """Numbers that are listed with a slash or a dash between them are judged one by one."""
+    if _is_national(found):
+        yield found
+    elif " / " in found.value or " - " in found.value:
+        for listed in re.finditer(r"[^ ](?:(?! [-/] ).)*", re.sub(" [-/] ", "\n\n\n", found.value)):
+            if _is_national(part := found.part(*listed.span())):
+                yield part
+
+
+RULES = (
+    Rule("phone", _INTERNATIONAL + _EXTENSION, _international),
+    Rule("phone", _AMERICAN + _EXTENSION, when(_is_american)),
+    Rule("phone", _NATIONAL + _EXTENSION, _national),
+)

@@ -1,0 +1,128 @@
+"""Finds what to mask in a text that may be JSON, or hold JSON and its escapes."""
+
+import json
+import re
+from bisect import bisect_left
+from collections.abc import Callable, Iterator
+
+from otelmw.pii.detectors import Scanner
+from otelmw.pii.edits import REDACTED, Edit, apply, merge, numbered
+from otelmw.pii.walk import Fields, label_under
+
+_STRING = r'"(?:[^"\\]++|\\.)*+"'
+_JSON_START = re.compile(r'\s*[\[{"]')
+_TOKEN = re.compile(rf"({_STRING})(\s*:\s*)?|(-?\d[\d.eE+-]*)|[\[\]{{}}]")
+_MEMBER = re.compile(r'"([^"\n]{1,200}+)"\s*+:\s*+(?=["\[{]|-?\d|true|false)')
+_ESCAPE = re.compile(
+    r'\\(?:u[dD][89abAB][0-9a-fA-F]{2}\\u[dD][c-fC-F][0-9a-fA-F]{2}|u[0-9a-fA-F]{4}|["\\/bfnrt])'
+)
+_DECODER = json.JSONDecoder(parse_int=str, parse_float=str, strict=False)
+_ESCAPE_LEVELS = 4
+
+
+def _is_json(text: str) -> bool:
+    if not _JSON_START.match(text):
+        return False
+    try:
+        _DECODER.decode(text)
+    except (ValueError, RecursionError):
+        return False
+    return True
+
+
+def _unescape(text: str) -> str:
+    return _ESCAPE.sub(lambda escape: _DECODER.raw_decode(f'"{escape[0]}"')[0], text)
+
+
+def _escaped(edits: list[Edit], text: str, offset: int = 0) -> list[Edit]:
+    """Move edits that were found in the unescaped text to their places in `text`."""
+    if not edits:
+        return edits
+    places, shifts = [], [offset]
+    for escape in _ESCAPE.finditer(text):
+        places.append(escape.start() - shifts[-1] + offset)
+        shifts.append(shifts[-1] + len(escape[0]) - 1)
+    return [
+        Edit(
+            start + shifts[bisect_left(places, start)],
+            end + shifts[bisect_left(places, end)],
+            json.dumps(mask, ensure_ascii=False)[1:-1] if '"' in mask else mask,
+        )
+        for start, end, mask in edits
+    ]
+
+
+def _field_value(text: str, start: int) -> Edit:
+    """Mask the JSON value at `start`. One that was cut short is masked to the end of the text."""
+    try:
+        end = _DECODER.raw_decode(text, start)[1]
+    except (ValueError, RecursionError):
+        end = len(text)
+    return Edit(start, end, f'"{REDACTED}"')
+
+
+class _Level:
+    """An open JSON object or array."""
+
+    def __init__(self, label: str) -> None:
+        self.label = self.value_label = label
+        self.keys: set[str] = set()
+
+
+class TextFinder:
+    def __init__(self, scanner: Scanner, fields: Fields) -> None:
+        self._scan: Callable[[str, str], list[Edit]] = scanner.find
+        self._fields = fields
+
+    def find(self, text: str, label: str = "") -> list[Edit]:
+        """Edits in order. `label` is the key that the text stands under."""
+        if _is_json(text):
+            return list(self._in_json(text, label))
+        return self._in_prose(text, label, _ESCAPE_LEVELS)
+
+    def _in_prose(self, text: str, label: str, levels: int) -> list[Edit]:
+        if levels and "\\" in text and len(plain := _unescape(text)) < len(text):
+            edits = _escaped(self._in_prose(plain, label, levels - 1), text)
+            # Escapes are a guess in prose: the `\n` of `CORP\nina@example.com` is none.
+            edits += self._scan(text, label) if '"' not in text and not edits else ()
+        else:
+            edits = self._scan(text, label)
+        return merge([*self._members(text), *edits]) if self._fields else edits
+
+    def _members(self, text: str) -> Iterator[Edit]:
+        """Named fields of JSON that is fenced, cut short or one of several lines."""
+        position = 0
+        while member := _MEMBER.search(text, position):
+            position = member.end()
+            if _unescape(member[1]) in self._fields:
+                yield (edit := _field_value(text, position))
+                position = edit.end
+
+    def _in_json(self, text: str, label: str) -> Iterator[Edit]:
+        levels, position = [_Level(label)], 0
+        while token := _TOKEN.search(text, position):
+            string, colon, number = token.groups()
+            level, position = levels[-1], token.end()
+            if colon:
+                key = _unescape(string[1:-1])
+                yield from self._in_key(key, token, level.keys)
+                level.value_label = label_under(level.label, key)
+                if key in self._fields and not text.startswith("null", position):
+                    yield (edit := _field_value(text, position))
+                    position = edit.end
+            elif string:
+                edits = self.find(_unescape(string[1:-1]), level.value_label)
+                yield from _escaped(edits, string[1:-1], token.start() + 1)
+            elif number:
+                if edits := self._scan(number, level.value_label):
+                    yield Edit(token.start(), position, f'"{apply(number, edits)}"')
+            elif token[0] in "[{":
+                levels.append(_Level(level.value_label))
+            else:
+                levels.pop()
+
+    def _in_key(self, key: str, token: re.Match[str], taken: set[str]) -> Iterator[Edit]:
+        if edits := self._scan(key, ""):
+            key = numbered(apply(key, edits), taken, len(taken) + 1)
+            yield Edit(*token.span(1), json.dumps(key))
+        taken.add(key)
