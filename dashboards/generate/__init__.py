@@ -1,0 +1,1 @@
+"""Builds the dashboards' JSON and the Prometheus rules: `python -m dashboards.generate`."""
