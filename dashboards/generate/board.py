@@ -42,7 +42,8 @@ def shared_variables() -> Variables:
 
 def navigation() -> dashboard.DashboardLink:
     link = dashboard.DashboardLink("otelmw").type(model.DashboardLinkType.DASHBOARDS)
-    link.build().placement = None  # the builder's default hides the links in a menu
+    # The builder's default placement hides the links in a menu.
+    link.build().placement = None  # type: ignore[assignment]
     return link.tags(["otelmw"]).include_vars(True).keep_time(True)
 
 
