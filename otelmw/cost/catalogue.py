@@ -49,7 +49,7 @@ def _candidates(
         return
     seller = _seller(providers, provider)
     if seller:
-        yield seller, model
+        yield seller, model.removeprefix("models/")  # Gemini's resource names
     prefix, _, rest = model.partition("/")
     named = _seller(providers, prefix) if rest else None
     if named and (seller is None or seller is named or seller.id in _PROTOCOLS):
@@ -67,6 +67,8 @@ def _seller(providers: list[types.Provider], name: str) -> types.Provider | None
 def _makes(maker: types.Provider, model: str) -> bool:
     if model.startswith(("chatgpt-", "codex-", "computer-use", "ft:", "text-embedding-")):
         return maker.id == "openai"
+    if ":" in model:  # a tag, as in deepseek-r1:8b, marks a model that runs locally
+        return False
     return maker.model_match is not None and maker.model_match.is_match(model)
 
 

@@ -11,6 +11,17 @@ from otelmw.core.usage import Usage
 Fields = Mapping[str, Any]
 
 _NOTHING: Fields = {}
+# What compatible endpoints add to the top of a chat usage block.
+_VENDOR_CACHE_READS = ("prompt_cache_hit_tokens", "cached_tokens", "cache_read_input_tokens")
+_VENDOR_COUNTS = frozenset(
+    {
+        *_VENDOR_CACHE_READS,
+        "cache_creation_input_tokens",
+        "citation_tokens",
+        "num_search_queries",
+        "reasoning_tokens",
+    }
+)
 
 
 def fields(value: object) -> Fields:
@@ -47,9 +58,8 @@ def read_usage(block: object, body: Fields) -> Usage | None:
 
 def _chat_usage(counts: Fields, body: Fields) -> Usage | None:
     prompt = counts["prompt_tokens"]
-    # Only embeddings, which have no choices, may leave the output uncounted.
-    output = counts["completion_tokens"] if "choices" in body else counts.get("completion_tokens")
-    if output is None and "choices" not in body:
+    output: Any = counts.get("completion_tokens")
+    if output is None and "choices" not in body:  # only embeddings may leave the output out
         output = 0
     if not (prompt or output):  # the placeholder of a server that does not count
         return None
@@ -78,18 +88,6 @@ def _chat_usage(counts: Fields, body: Fields) -> Usage | None:
             output += citations + (counts.get("reasoning_tokens") or 0)
     tier = body.get("service_tier")
     return Usage(prompt, output, read, write, reasoning, service_tier=tier, **units)
-
-
-_VENDOR_CACHE_READS = ("prompt_cache_hit_tokens", "cached_tokens", "cache_read_input_tokens")
-_VENDOR_COUNTS = frozenset(
-    {
-        *_VENDOR_CACHE_READS,
-        "cache_creation_input_tokens",
-        "citation_tokens",
-        "num_search_queries",
-        "reasoning_tokens",
-    }
-)
 
 
 def _response_usage(counts: Fields, body: Fields) -> Usage:

@@ -4,6 +4,8 @@ import re
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import KW_ONLY, dataclass, fields
+from functools import cache
+from typing import Any
 
 from otelmw.core.usage import Usage, checked_amount
 from otelmw.cost.hosts import provider_for_host
@@ -78,7 +80,7 @@ class PriceBook:
             return rates or UNKNOWN
 
         price = self._override(served, requested)
-        rates = _own_rates(price, listed) if price else listed()
+        rates = _own_rates(price, cache(listed)) if price else listed()
         if len(self._cache) >= _MAX_CACHED:
             self._cache.clear()
         self._cache[key] = rates
@@ -137,9 +139,13 @@ def _own_rates(price: Price, listed: Callable[[], Rates]) -> Rates:
 
 def _fees(usage: Usage, price: Price, listed: Callable[[], Rates]) -> float | None:
     """Price the units that are not tokens, at list price where the override is silent."""
-    unpriced = {unit: n for unit, n in usage.units.items() if not unit.endswith("_tokens")}
+    unpriced: dict[str, Any] = {
+        unit: count for unit, count in usage.units.items() if not unit.endswith("_tokens")
+    }
     own = 0.0 if price.web_search is None else unpriced.pop("web_searches", 0) * price.web_search
     if not unpriced:
         return own
-    rest = listed().cost(Usage(**unpriced))  # type: ignore[arg-type]
-    return own + rest if rest else None
+    rates = listed()
+    # Less the price of an empty call, as some models charge a flat fee as well.
+    rest = (rates.cost(Usage(**unpriced)) or 0) - (rates.cost(Usage()) or 0)
+    return own + rest if rest > 0 else None

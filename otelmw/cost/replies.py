@@ -1,16 +1,15 @@
 """Reading OpenAI and Anthropic shaped replies, as dicts or SDK objects."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from otelmw.core.usage import Usage
 from otelmw.cost.counts import Fields, all_fields, fields, read_usage
 
 __all__ = ["Reply", "ReplyReader", "read_reply"]
 
-from otelmw.core.usage import Usage
-
 _SILENT_EVENTS = frozenset({"content_block_start", "content_block_stop", "error", "ping"})
+_RESPONSE_ENDS = ("response.completed", "response.failed", "response.incomplete")
 _RESPONSE_OUTPUT = (".delta", ".done", ".partial_image")
 _OUTPUT_FIELDS = (
     "tool_calls",
@@ -38,14 +37,16 @@ def read_reply(reply: object) -> Reply | None:
     if not body:
         return None
     usage = read_usage(body.get("usage") or all_fields(reply).get("usage"), body)
+    return _reply(body, usage) if usage is not None or _is_reply(body) else None
+
+
+def _reply(body: Fields, usage: Usage | None) -> Reply:
     choices = body.get("choices")
     reasons: tuple[str, ...] = ()
     if type(choices) is list:
         for choice in choices:
             if type(reason := fields(choice).get("finish_reason")) is str:
                 reasons += (reason,)
-    elif usage is None and not _is_reply(body):
-        return None
     elif type(reason := body.get("stop_reason") or body.get("status")) is str:
         reasons = () if reason in ("in_progress", "queued") else (reason,)
     reply_id, model = body.get("id"), body.get("model")
@@ -58,28 +59,35 @@ def read_reply(reply: object) -> Reply | None:
 
 
 def _is_reply(body: Fields) -> bool:
-    return "model" in body and not body.keys().isdisjoint(("usage", "output", "content", "data"))
+    """Tell a reply with no usage from the application's own data, which must not be exported."""
+    if type(choices := body.get("choices")) is list:
+        return "model" in body or any("message" in fields(choice) for choice in choices)
+    if body.get("object") == "response":
+        return True
+    return "model" in body and (
+        "usage" in body or body.get("type") == "message" or body.get("object") == "list"
+    )
 
 
 class ReplyReader:
     """Follows one stream of chat completion chunks, Responses events or Anthropic events."""
 
-    __slots__ = ("_body", "_finished", "_named", "_reasons")
+    __slots__ = ("_body", "_counted", "_finished", "_named", "_reasons")
 
     def __init__(self) -> None:
-        self._body: dict[str, Any] = {}  # the reply as it would be unstreamed, less its content
+        self._body: dict[str, Any] = {}  # the reply as it would be unstreamed
         self._reasons: dict[int, str] = {}
         self._named = False
+        self._counted = False  # an Anthropic stream has reported its output
         self._finished = False  # until then, counts are running totals and not the bill
 
     @property
     def reply(self) -> Reply:
         """The reply so far."""
-        reply = read_reply({"model": None, "usage": None} | self._body) or Reply()
+        usage = read_usage(self._body.get("usage"), self._body) if self._finished else None
+        reply = _reply(self._body, usage)
         if self._reasons:
             reply.finish_reasons = tuple(reason for _, reason in sorted(self._reasons.items()))
-        if not self._finished:
-            reply.usage = None
         return reply
 
     def feed(self, chunk: object) -> bool:
@@ -99,7 +107,7 @@ class ReplyReader:
                 self._finish(choice)
         if not self._named or event.get("usage") is not None:
             self._keep(event)
-            self._finished |= not output and not choices and event.get("usage") is not None
+            self._finished |= not choices and event.get("usage") is not None
         return output
 
     def _feed_untyped(self, event: Fields) -> bool:
@@ -116,32 +124,37 @@ class ReplyReader:
                 return True
             if response := fields(event.get("response")):
                 self._body = dict(response)
-                self._finished = kind[9:] in ("completed", "failed", "incomplete")
+                self._finished = kind in _RESPONSE_ENDS
         elif kind == "message_start":
             message = fields(event.get("message"))
             self._keep(message)
             # Copied, because the SDK's stream helper goes on changing this object.
             self._body["usage"] = dict(all_fields(message.get("usage")))
         elif kind == "message_delta":
-            totals = all_fields(event.get("usage")).items()
-            known = {name: total for name, total in totals if total is not None}
-            self._body["usage"] = {**fields(self._body.get("usage")), **known}
-            if reason := fields(event.get("delta")).get("stop_reason"):
-                self._body["stop_reason"] = reason
-            self._finished = "output_tokens" in known and "stop_reason" in self._body
-            self._body["counted"] = "output_tokens" in known
+            self._update_totals(event)
         elif kind == "message_stop":
-            self._finished = self._body.get("counted", False)
+            self._finished = self._counted
         elif kind == "chunk" and "snapshot" in event:  # from OpenAI's stream helper
             return self.feed(event.get("chunk"))
         else:
             return kind not in _SILENT_EVENTS
         return False
 
+    def _update_totals(self, event: Fields) -> None:
+        totals = all_fields(event.get("usage")).items()
+        known = {name: total for name, total in totals if total is not None}
+        self._body["usage"] = {**fields(self._body.get("usage")), **known}
+        if reason := fields(event.get("delta")).get("stop_reason"):
+            self._body["stop_reason"] = reason
+        self._counted |= "output_tokens" in known
+        self._finished = self._counted and "stop_reason" in self._body
+
     def _keep(self, event: Fields) -> None:
         for name in ("id", "model", "service_tier", "usage"):
             if value := event.get(name):
                 self._body[name] = value
+        if "choices" in event:
+            self._body["choices"] = None  # so that its usage is not read as an embedding's
         self._named = "model" in self._body  # Azure's first chunk has empty names
 
     def _finish(self, choice: Fields) -> None:
@@ -151,6 +164,6 @@ class ReplyReader:
             self._finished = True
 
 
-def _has_other_output(choice: Mapping[str, Any]) -> bool:
+def _has_other_output(choice: Fields) -> bool:
     delta = all_fields(choice.get("delta"))
     return bool(choice.get("text")) or any(map(delta.get, _OUTPUT_FIELDS))
