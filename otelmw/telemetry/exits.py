@@ -1,0 +1,39 @@
+"""The ways a process ends, and a last flush on each."""
+
+import atexit
+import multiprocessing.util
+import signal
+import threading
+from collections.abc import Callable
+from contextlib import ExitStack
+from types import FrameType
+
+
+def before_exit(flush: Callable[[], None], undo: ExitStack) -> None:
+    def on_sigterm(number: int, frame: FrameType | None) -> None:
+        flush()
+        # An application's later handler may chain to this one. Then the exit is its decision.
+        if _swap_sigterm(on_sigterm, signal.SIG_DFL):
+            signal.raise_signal(number)
+            signal.signal(number, on_sigterm)  # still here: the kernel spares process 1
+
+    atexit.register(flush)
+    undo.callback(atexit.unregister, flush)
+    # A `multiprocessing` child skips `atexit`, and runs these finalisers instead.
+    multiprocessing.util.register_after_fork(on_sigterm, lambda _: _at_child_exit(flush))
+    if multiprocessing.parent_process():
+        _at_child_exit(flush)
+    _swap_sigterm(signal.SIG_DFL, on_sigterm)
+    undo.callback(_swap_sigterm, on_sigterm, signal.SIG_DFL)
+
+
+def _at_child_exit(flush: Callable[[], None]) -> None:
+    multiprocessing.util.Finalize(None, flush, exitpriority=0)
+
+
+def _swap_sigterm(expected: object, handler: "signal._HANDLER") -> bool:
+    in_main_thread = threading.current_thread() is threading.main_thread()
+    if not in_main_thread or signal.getsignal(signal.SIGTERM) is not expected:
+        return False
+    signal.signal(signal.SIGTERM, handler)
+    return True

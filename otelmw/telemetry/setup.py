@@ -1,0 +1,140 @@
+"""Process-level telemetry: the tracer provider, exporters, audit output and the metrics port."""
+
+import logging
+import os
+import threading
+from collections.abc import Callable, Hashable
+from contextlib import ExitStack
+from functools import partial
+
+from opentelemetry.sdk.resources import Resource
+
+from otelmw.telemetry import environment
+from otelmw.telemetry.audit_export import AuditExport, AuditFile, audit_to
+from otelmw.telemetry.exits import before_exit
+from otelmw.telemetry.export import DEFAULT_TIMEOUT, Export, SpanExport, flush_all
+from otelmw.telemetry.provider import DefaultProvider, has_provider, install
+from otelmw.telemetry.scrape import serve_metrics
+from otelmw.telemetry.terminal import TerminalView
+
+# An exiting process waits another round only if the last one delivered something.
+_EXIT_ROUNDS = 5
+_EXIT_ROUND_SECONDS = 2.0
+
+_lock = threading.RLock()
+_running: dict[Hashable, ExitStack] = {}
+_exports: list[Export] = []
+
+_Part = Callable[[ExitStack], None]  # starts something, and notes on the stack how to stop it
+
+
+def setup(
+    service_name: str | None = None,
+    metrics_port: int | None = None,
+    *,
+    metrics_host: str = "127.0.0.1",
+    audit_file: str | os.PathLike[str] | None = None,
+) -> None:
+    """Send this process's traces and audit records where the `OTEL_*` variables say.
+
+    With no exporter configured, each finished run is printed to stderr. An application's own
+    tracer provider is kept, whether it is set before or after. A second call starts only what
+    the first did not, and a call that raises starts nothing.
+
+    Args:
+        service_name: The service's name, unless `OTEL_SERVICE_NAME` gives one.
+        metrics_port: Serve Prometheus metrics on this port. By default no port is opened.
+        metrics_host: The address that the port is opened on.
+        audit_file: Append audit records to this file, as JSON lines.
+    """
+    _check_arguments(service_name, metrics_port)
+    parts: dict[Hashable, _Part] = {}
+    if not environment.sdk_disabled():
+        parts["opentelemetry"] = partial(_start_opentelemetry, service_name)
+    if metrics_port is not None:
+        parts[metrics_host, metrics_port] = partial(serve_metrics, metrics_host, metrics_port)
+    if audit_file is not None:
+        path = os.path.abspath(os.path.expanduser(audit_file))
+        parts[path] = lambda undo: audit_to(AuditFile(path), undo)
+    _start(parts)
+
+
+def flush(timeout: float = DEFAULT_TIMEOUT) -> bool:
+    """Send finished spans and audit records now, waiting at most `timeout` seconds.
+
+    Returns whether everything recorded since the last flush was delivered.
+    """
+    return flush_all(_exports, timeout)
+
+
+def shutdown(timeout: float = DEFAULT_TIMEOUT) -> bool:
+    """Flush, waiting at most `timeout` seconds, then undo `setup()`. Returns what `flush` does."""
+    delivered = flush(timeout)
+    with _lock:
+        while _running:
+            _running.popitem()[1].close()
+    return delivered
+
+
+def _check_arguments(service_name: object, metrics_port: object) -> None:
+    if service_name is not None and not (isinstance(service_name, str) and service_name.strip()):
+        raise ValueError(f"service_name must be a name, not {service_name!r}")
+    if metrics_port is not None and not (type(metrics_port) is int and 0 < metrics_port < 65536):
+        raise ValueError(f"metrics_port must be an integer from 1 to 65535, not {metrics_port!r}")
+
+
+def _start(parts: dict[Hashable, _Part]) -> None:
+    with _lock, ExitStack() as rollback:
+        started = {key: ExitStack() for key in parts if key not in _running}
+        for key, undo in started.items():
+            parts[key](rollback.enter_context(undo))
+        _running.update(started)
+        rollback.pop_all()
+
+
+def _start_opentelemetry(service_name: str | None, undo: ExitStack) -> None:
+    resource = environment.resource(service_name)
+    if not has_provider():
+        _start_tracing(resource, undo)
+    _start_audit_export(resource, undo)
+    if _exports:
+        before_exit(_flush_for_exit, undo)
+
+
+def _start_tracing(resource: Resource, undo: ExitStack) -> None:
+    provider = DefaultProvider(environment.sampler(), resource, shutdown_on_exit=False)
+    exporters = environment.exporters("traces")
+    if exporters is None:
+        provider.add_span_processor(TerminalView())
+    for exporter in exporters or ():
+        export = Export(exporter, environment.batching("traces"))
+        provider.add_span_processor(SpanExport(_track(export, undo)))
+    install(provider, undo)
+
+
+def _start_audit_export(resource: Resource, undo: ExitStack) -> None:
+    for exporter in environment.exporters("logs") or ():
+        handler = AuditExport(exporter, environment.batching("logs"), resource)
+        _track(handler.export, undo)
+        audit_to(handler, undo)
+
+
+def _track(export: Export, undo: ExitStack) -> Export:
+    _exports.append(export)
+    undo.callback(_exports.remove, export)
+    undo.callback(export.close)
+    return export
+
+
+def _flush_for_exit() -> None:
+    for _ in range(_EXIT_ROUNDS):
+        before = _delivered()
+        if flush(_EXIT_ROUND_SECONDS):
+            return
+        if _delivered() == before:
+            break
+    logging.getLogger("otelmw").warning("Exiting with telemetry that did not reach the collector")
+
+
+def _delivered() -> int:
+    return sum(queue.delivered for export in _exports if (queue := export.queue))
