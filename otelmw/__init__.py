@@ -1,0 +1,73 @@
+"""Middleware for LLM agents: OpenTelemetry traces, Prometheus metrics, cost and policy."""
+
+from otelmw.adapters.coverage import UnguardedError
+from otelmw.adapters.hosts import UnsupportedError
+from otelmw.core.context import AgentContext, Context, ModelContext, ToolContext
+from otelmw.core.middleware import (
+    AgentMiddleware,
+    CallNext,
+    Middleware,
+    ModelMiddleware,
+    ToolMiddleware,
+    agent_middleware,
+    model_middleware,
+    tool_middleware,
+)
+from otelmw.core.request import Identity, bind, current, request_context
+from otelmw.core.signals import (
+    Abort,
+    Denied,
+    Failed,
+    Invalid,
+    Pause,
+    Refusal,
+    Rejected,
+    Respond,
+    TimedOut,
+)
+from otelmw.core.usage import Usage
+from otelmw.cost.prices import Price
+from otelmw.pipeline import Pipeline
+from otelmw.telemetry.setup import flush, setup, shutdown
+from otelmw.tools.executor import Executor
+from otelmw.tools.hooks import ToolHooks
+from otelmw.tools.result import ToolResult
+
+__all__ = [
+    "Abort",
+    "AgentContext",
+    "AgentMiddleware",
+    "CallNext",
+    "Context",
+    "Denied",
+    "Executor",
+    "Failed",
+    "Identity",
+    "Invalid",
+    "Middleware",
+    "ModelContext",
+    "ModelMiddleware",
+    "Pause",
+    "Pipeline",
+    "Price",
+    "Refusal",
+    "Rejected",
+    "Respond",
+    "TimedOut",
+    "ToolContext",
+    "ToolHooks",
+    "ToolMiddleware",
+    "ToolResult",
+    "UnguardedError",
+    "UnsupportedError",
+    "Usage",
+    "agent_middleware",
+    "bind",
+    "current",
+    "flush",
+    "model_middleware",
+    "request_context",
+    "setup",
+    "shutdown",
+    "tool_middleware",
+]

@@ -5,6 +5,8 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
+from otelmw.testing import record
+
 # No library under test may phone home or look for cloud credentials. Child processes inherit this.
 os.environ.update(
     AWS_EC2_METADATA_DISABLED="true",
@@ -36,3 +38,10 @@ def corpus(corpus_dir):
             return [json.loads(line) for line in lines]
 
     return rows
+
+
+@pytest.fixture
+def seen():
+    """Telemetry in memory; `seen.pipeline(...)` makes a pipeline that reports to it."""
+    with record() as recording:
+        yield recording

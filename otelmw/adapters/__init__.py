@@ -1,0 +1,1 @@
+"""One module per host. Adapters translate and decide nothing; a host loads only when wrapped."""

@@ -1,0 +1,1 @@
+"""Contexts, outcomes, signals, identity, the onion and its drivers. Standard library only."""

@@ -1,0 +1,85 @@
+"""The middleware that one call passes through, put in order once and then reused."""
+
+from __future__ import annotations
+
+import marshal
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING
+
+from otelmw.core.middleware import CallNext, Middleware, same_middleware
+
+if TYPE_CHECKING:
+    from otelmw.core.context import ToolContext
+
+
+class Chain:
+    """`members` is what was configured; `steps` is what runs, outermost first.
+
+    `ran` is the middleware that an outer wrapper of the same operation has already entered.
+    """
+
+    def __init__(
+        self, middleware: Iterable[Middleware], *, is_tool: bool, ran: Sequence[Middleware] = ()
+    ) -> None:
+        members = list(ran)
+        for candidate in middleware:
+            if not any(same_middleware(candidate, member) for member in members):
+                members.append(candidate)
+        own = _per_attempt_inside(members[len(ran) :])
+        self.members = tuple(members)
+        self.steps = tuple(_with_second_judgements(own, ran) if is_tool else own)
+        self.holds_stream = any(member.holds_stream for member in own)
+        self.repeats = any(member.repeats for member in members)
+
+
+def _per_attempt_inside(members: list[Middleware]) -> list[Middleware]:
+    end = max((at + 1 for at, member in enumerate(members) if member.repeats), default=0)
+    return sorted(members[:end], key=lambda member: member.per_attempt) + members[end:]
+
+
+def _with_second_judgements(own: list[Middleware], ran: Sequence[Middleware]) -> list[Middleware]:
+    """Guards judge what will run: add a second look for each that a change could get past."""
+    steps: list[Middleware] = []
+    again: list[Middleware] = []
+    unwatched = [guard for guard in ran if guard.judges_arguments]
+    for member in own:
+        if unwatched and member.changes_arguments:
+            remember = _Remember()
+            steps.append(remember)
+            again += (_JudgeAgain(guard, remember) for guard in unwatched)
+            unwatched = []
+        steps.append(member)
+        if member.judges_arguments:
+            unwatched.append(member)
+    return steps + again
+
+
+class _Remember(Middleware):
+    async def process(self, ctx: ToolContext, call_next: CallNext) -> None:
+        ctx.state[self] = _fingerprint(ctx)
+        await call_next()
+
+
+class _JudgeAgain(Middleware):
+    fails_closed = True
+
+    def __init__(self, guard: Middleware, remembered: _Remember) -> None:
+        self._guard = guard
+        self._remembered = remembered
+
+    @property
+    def policy_name(self) -> str:
+        return self._guard.policy_name
+
+    async def process(self, ctx: ToolContext, call_next: CallNext) -> None:
+        if ctx.state[self._remembered] != _fingerprint(ctx):
+            await self._guard.judge(ctx)
+        await call_next()
+
+
+def _fingerprint(ctx: ToolContext) -> object:
+    """Unlike a copy and `==`, this is quick, sees edits in place and tells 1 from True."""
+    try:
+        return marshal.dumps(ctx.arguments, 2)  # later versions vary with reference counts
+    except ValueError:
+        return object()  # not plain data, so assume that it changed

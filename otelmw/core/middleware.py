@@ -1,0 +1,168 @@
+"""The middleware contract: `async def process(self, ctx, call_next)`."""
+
+from __future__ import annotations
+
+import inspect
+import re
+from collections.abc import Awaitable, Callable
+from typing import TYPE_CHECKING, Any, Literal, TypeVar, get_args
+
+from otelmw.core.globs import Globs
+from otelmw.core.signals import LAYERS, Layer
+
+if TYPE_CHECKING:
+    from otelmw.core.context import AgentContext, ModelContext, ToolContext
+
+CallNext = Callable[[], Awaitable[None]]
+Process = Callable[[Any, CallNext], Awaitable[None]]
+F = TypeVar("F", bound=Callable[..., Awaitable[None]])
+
+# What a host may let middleware do with a call: see it, stop it before it starts, change its
+# input, change its result, run it again, stop it midway.
+Ability = Literal["observe", "refuse", "rewrite", "replace", "repeat", "interrupt"]
+ABILITIES: frozenset[Ability] = frozenset(get_args(Ability))
+
+
+class Middleware:
+    """Wraps calls of every layer in `layers`. Keep per-call state on the context, not on `self`."""
+
+    layers: frozenset[Layer] = frozenset(LAYERS)
+    #: The names of the calls to wrap. None is all of them.
+    name_patterns: Globs | None = None
+    #: May await `call_next()` more than once.
+    repeats = False
+    #: Judges or rewrites results, so a stream completes before any chunk is released.
+    holds_stream = False
+    #: Must see each attempt, so it moves inside any middleware that repeats.
+    per_attempt = False
+    #: An exception of its own that is not a signal aborts the run.
+    fails_closed = False
+    #: May change a tool's arguments.
+    changes_arguments = True
+    #: Has `judge`, which runs again if inner middleware changes a tool's arguments.
+    judges_arguments = False
+    #: What a host must allow for this middleware to bind.
+    needs: frozenset[Ability] = ABILITIES
+
+    @property
+    def policy_name(self) -> str:
+        """What telemetry calls this middleware."""
+        return type(self).__name__
+
+    def applies_to(self, layer: Layer, name: str) -> bool:
+        """Whether to wrap calls of this name. The answer is cached."""
+        return layer in self.layers and (self.name_patterns is None or name in self.name_patterns)
+
+    async def process(self, ctx: Any, call_next: CallNext) -> None:
+        raise NotImplementedError
+
+    async def judge(self, ctx: Any) -> None:
+        """Raise a refusal if the arguments are not acceptable."""
+
+
+class AgentMiddleware(Middleware):
+    """Wraps each agent run."""
+
+    layers = frozenset({"agent"})
+
+    async def process(self, ctx: AgentContext, call_next: CallNext) -> None:
+        raise NotImplementedError
+
+
+class ModelMiddleware(Middleware):
+    """Wraps each model call."""
+
+    layers = frozenset({"model"})
+
+    async def process(self, ctx: ModelContext, call_next: CallNext) -> None:
+        raise NotImplementedError
+
+
+class ToolMiddleware(Middleware):
+    """Wraps each tool call."""
+
+    layers = frozenset({"tool"})
+
+    async def process(self, ctx: ToolContext, call_next: CallNext) -> None:
+        raise NotImplementedError
+
+
+MiddlewareLike = Middleware | Process
+
+
+def _marker(layer: Layer) -> Callable[[F], F]:
+    def mark(function: F) -> F:
+        vars(function)["layers"] = getattr(function, "layers", frozenset()) | {layer}
+        return function
+
+    mark.__doc__ = f"Make `async def fn(ctx, call_next)` a middleware of the {layer} layer."
+    return mark
+
+
+agent_middleware = _marker("agent")
+model_middleware = _marker("model")
+tool_middleware = _marker("tool")
+
+
+class FunctionMiddleware(Middleware):
+    """A function as middleware. `repeats` and `holds_stream` may be set on the function."""
+
+    def __init__(self, function: Process) -> None:
+        self.function = function
+        self.process = function  # type: ignore[assignment]
+        self.layers = getattr(function, "layers", None) or _annotated_layers(function)
+        for flag in ("repeats", "holds_stream", "fails_closed"):
+            setattr(self, flag, getattr(function, flag, False))
+
+    @property
+    def policy_name(self) -> str:
+        return _name_of(self.function)
+
+
+def as_middleware(candidate: MiddlewareLike) -> Middleware:
+    """Check a middleware when it is configured, so that it cannot fail to bind later."""
+    name = _name_of(candidate)
+    if isinstance(candidate, type):
+        raise TypeError(f"{name} is a class; pass an instance, as in {name}()")
+    if isinstance(candidate, Middleware):
+        process: Process = candidate.process
+        if getattr(process, "__module__", None) == __name__:
+            raise TypeError(f"{name} must define `async def process(self, ctx, call_next)`")
+    elif callable(candidate):
+        process = candidate
+    else:
+        raise TypeError(f"expected a middleware or an async function, not {name}")
+    if not inspect.iscoroutinefunction(process):
+        raise TypeError(f"middleware {name} must be `async def`; it then serves sync callers too")
+    try:
+        inspect.signature(process).bind(None, None)
+    except TypeError:
+        raise TypeError(f"middleware {name} must take (ctx, call_next)") from None
+    middleware = candidate if isinstance(candidate, Middleware) else FunctionMiddleware(candidate)
+    if not middleware.layers or not set(middleware.layers) <= set(LAYERS):
+        raise ValueError(
+            f"the layer of middleware {name} is unclear: use @agent_middleware, @model_middleware"
+            " or @tool_middleware, annotate its context, or set `layers` to some of "
+            + ", ".join(LAYERS)
+        )
+    return middleware
+
+
+def same_middleware(one: Middleware, other: Middleware) -> bool:
+    if isinstance(one, FunctionMiddleware) and isinstance(other, FunctionMiddleware):
+        return one.function == other.function
+    return one is other
+
+
+def _annotated_layers(function: Process) -> frozenset[Layer]:
+    # Read as text, so that postponed annotations and unions need no evaluation.
+    annotation = str(next(iter(inspect.signature(function).parameters.values())).annotation)
+    if annotation == "Context" or re.search(r"\botelmw\.(core\.context\.)?Context\b", annotation):
+        return frozenset(LAYERS)
+    return frozenset(
+        layer for layer in LAYERS if re.search(rf"\b{layer.title()}Context\b", annotation)
+    )
+
+
+def _name_of(thing: object) -> str:
+    return getattr(thing, "__name__", type(thing).__name__)

@@ -1,0 +1,103 @@
+"""Turns what a middleware or an operation raised, or swallowed, into the call's one outcome."""
+
+from __future__ import annotations
+
+from asyncio import CancelledError
+from typing import TYPE_CHECKING
+
+from otelmw.core.aborts import lineage, running_task
+from otelmw.core.signals import Abort, Pause, Refusal, Signal, Verdict
+
+if TYPE_CHECKING:
+    from otelmw.core.context import Context
+    from otelmw.core.middleware import Middleware
+
+SUSPENDED = (
+    "A middleware awaited asyncio directly, but the caller is synchronous. Use"
+    " `await ctx.sleep(seconds)` or `await ctx.wait(awaitable)`, which serve both kinds of caller."
+)
+_CANCELLATIONS = (CancelledError, GeneratorExit, KeyboardInterrupt)
+
+
+def raised(ctx: Context, error: BaseException, step: Middleware | None) -> BaseException:
+    """Record `error` from `step`, or from the operation. Returns what must travel on."""
+    if error is ctx.error:
+        return error
+    if ctx.latched is not None and isinstance(error, Exception) and not isinstance(error, Abort):
+        error = ctx.latched
+        if error is ctx.error:
+            return error
+    elif step is not None:
+        error = _from_middleware(ctx, error, step)
+    # A result that a failing layer has not passed must not be picked up further out.
+    ctx.result, ctx.error = None, error
+    if isinstance(error, Verdict):
+        _record_verdict(ctx, error, step)
+    elif isinstance(error, Abort):
+        if step is not None and ctx.tree.abort is None:
+            ctx.policy = step.policy_name
+        ctx.tree.latch(ctx, error)
+        ctx.outcome, ctx.reason, ctx.latched = "failed", "aborted", error
+    elif isinstance(error, _CANCELLATIONS):
+        if not isinstance(ctx.latched, Refusal | Abort):
+            ctx.outcome, ctx.reason = "cancelled", None
+    elif flow := "paused" if isinstance(error, Pause) else ctx.plan.control_flow(error):
+        ctx.outcome, ctx.reason, ctx.latched = flow, None, error
+    else:
+        ctx.outcome, ctx.reason, ctx.policy = "failed", type(error).__name__, None
+    return error
+
+
+def swallowed(ctx: Context) -> None:
+    """A middleware has returned although its `call_next` raised."""
+    if ctx.latched is not None:
+        ctx.error = None
+        raise raised(ctx, ctx.latched, None)
+    error = ctx.error
+    if isinstance(error, _CANCELLATIONS):
+        # A middleware may answer after its own timeout, but not after the caller has left.
+        task = running_task() if ctx.is_async else None
+        if task is None or task.cancelling():
+            raise error
+    ctx.policy = None
+    ctx.mark("ok")
+
+
+def aborted(ctx: Context, abort: Abort, *, in_flight: bool) -> BaseException:
+    """End a call in an aborted tree. Returns what its caller gets, in place of any result."""
+    error = ctx.error
+    is_sibling = in_flight and ctx not in ctx.tree.culprits
+    ours = ctx.tree.absorb_cancellation(ctx)
+    if not isinstance(ctx.latched, Refusal):
+        ctx.outcome, ctx.reason = "cancelled" if is_sibling else "failed", "aborted"
+    ctx.result = None
+    if error is None or isinstance(error, Exception) or ours:
+        error = ctx.error = abort
+    return error
+
+
+def _from_middleware(ctx: Context, error: BaseException, step: Middleware) -> BaseException:
+    if isinstance(error, Signal) or not isinstance(error, Exception):
+        return error
+    if not ctx.is_async and type(error) is RuntimeError and "event loop" in str(error):
+        abort = Abort(SUSPENDED)
+    elif step.fails_closed and not ctx.plan.control_flow(error):
+        abort = Abort(f"{step.policy_name} crashed with {type(error).__name__}.")
+    else:
+        return error
+    abort.__cause__ = error
+    return abort
+
+
+def _record_verdict(ctx: Context, verdict: Verdict, step: Middleware | None) -> None:
+    ctx.reason = verdict.reason
+    depth = len(lineage(ctx))
+    if step is None and verdict is not ctx.latched and verdict.depth > depth:
+        ctx.outcome = "failed"  # a call inside this one was refused; this one ran and raised
+        return
+    verdict.depth = depth
+    ctx.outcome = verdict.outcome
+    if step is not None and verdict is not ctx.latched:
+        ctx.policy = step.policy_name
+    if isinstance(verdict, Refusal):
+        ctx.latched = verdict

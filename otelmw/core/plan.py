@@ -1,0 +1,91 @@
+"""What one pipeline, or several nested ones, apply to a call."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Hashable
+from typing import TYPE_CHECKING, Any, Protocol, Self
+
+from otelmw.core.chain import Chain
+from otelmw.core.middleware import Middleware
+from otelmw.core.signals import Layer, Outcome
+
+if TYPE_CHECKING:
+    from otelmw.core.context import Context
+    from otelmw.core.usage import Usage
+
+_MAX_CACHED_CHAINS = 4096
+
+
+class Observer(Hashable, Protocol):
+    """Telemetry. None of it raises."""
+
+    start: Callable[[Context], None]
+    #: The operation has returned or raised: judge its value and price it.
+    attempted: Callable[[Context], None]
+    #: Undoes what `start` did to the caller's context variables.
+    leave: Callable[[Context], None]
+    end: Callable[[Context], None]
+    #: Exports zeros for an (agent, tool) that has not been called yet.
+    declare: Callable[[str, str], None]
+
+    def watch(self, ctx: Context) -> Callable[[Any], object]:
+        """A reader for one attempt's chunks. It returns whether a chunk carries output."""
+
+
+class Pricing(Protocol):
+    def quote(self, ctx: Any, usage: Usage | None) -> float | None: ...
+
+    def charge(self, ctx: Any) -> None: ...
+
+    def declare(self, tool: str, price: Any) -> None: ...
+
+    def merged(self, inner: Any) -> Self: ...
+
+
+class Plan:
+    """The middleware, prices and telemetry of a call. It is sealed by its first call."""
+
+    def __init__(
+        self,
+        observer: Observer,
+        pricing: Pricing,
+        control_flow: Callable[[BaseException], Outcome | None],
+        captures: bool,
+        parts: tuple[Plan, ...] = (),
+    ) -> None:
+        self.observer = observer
+        self.pricing = pricing
+        self.control_flow = control_flow
+        self.captures = captures
+        self.parts = parts or (self,)
+        self.own: list[Middleware] = []
+        self.sealed = False
+        self.chains: dict[tuple[Layer, str], Chain] = {}
+
+    @property
+    def middleware(self) -> list[Middleware]:
+        return [member for part in self.parts for member in part.own]
+
+    def build_chain(self, layer: Layer, name: str) -> Chain:
+        for part in self.parts:
+            part.sealed = True
+        if len(self.chains) >= _MAX_CACHED_CHAINS:
+            self.chains.clear()
+        applying = (member for member in self.middleware if member.applies_to(layer, name))
+        chain = self.chains[layer, name] = Chain(applying, is_tool=layer == "tool")
+        return chain
+
+    def around(self, inner: Plan, observer: Observer) -> Plan:
+        """Both plans at once, this one outermost, recorded by `observer`."""
+        parts = tuple(dict.fromkeys(self.parts + inner.parts))
+        return parts[0] if len(parts) == 1 else _merged(parts, observer)
+
+
+@functools.lru_cache(maxsize=256)
+def _merged(parts: tuple[Plan, ...], observer: Observer) -> Plan:
+    pricing = parts[0].pricing
+    for part in parts[1:]:
+        pricing = pricing.merged(part.pricing)
+    captures = all(part.captures for part in parts)
+    return Plan(observer, pricing, parts[0].control_flow, captures, parts)

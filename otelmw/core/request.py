@@ -1,0 +1,148 @@
+"""Who is asking. `request_context` is the only source of identity."""
+
+from __future__ import annotations
+
+import asyncio
+import functools
+import inspect
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar, copy_context
+from dataclasses import dataclass, field
+from types import MappingProxyType
+from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar, cast
+
+from otelmw.core.middleware import Middleware, MiddlewareLike, as_middleware
+
+if TYPE_CHECKING:
+    from otelmw.core.context import Context
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+MAX_ID_LENGTH = 512
+_NOTHING: Mapping[str, Any] = MappingProxyType({})
+
+
+@dataclass(frozen=True, slots=True)
+class Identity:
+    """The verified caller. It is false when it names nobody."""
+
+    tenant: str | None = None
+    user: str | None = None
+    roles: frozenset[str] = frozenset()
+    claims: Mapping[str, Any] = field(default_factory=lambda: _NOTHING, hash=False, repr=False)
+
+    def __bool__(self) -> bool:
+        return bool(self.tenant or self.user or self.roles or self.claims)
+
+
+@dataclass(slots=True, eq=False)
+class Request:
+    """What `request_context` set, merged with the contexts around it."""
+
+    identity: Identity
+    correlation_id: str | None
+    session_id: str | None
+    values: Mapping[str, Any] = field(repr=False)
+    metadata: Mapping[str, Any] = field(repr=False)
+    middleware: tuple[Middleware, ...]
+    # Where per-request limits keep their counts. None outside any request.
+    state: dict[object, Any] | None = field(repr=False)
+
+
+NO_REQUEST = Request(Identity(), None, None, _NOTHING, _NOTHING, (), None)
+REQUEST: ContextVar[Request] = ContextVar("otelmw.request", default=NO_REQUEST)
+CURRENT: ContextVar[Context | None] = ContextVar("otelmw.call", default=None)
+
+
+def current() -> Context | None:
+    """The context of the innermost run, model call or tool call, or None outside any."""
+    return CURRENT.get()
+
+
+@contextmanager
+def request_context(
+    *,
+    tenant: str | None = None,
+    user: str | None = None,
+    roles: Iterable[str] | None = None,
+    claims: Mapping[str, Any] | None = None,
+    correlation_id: str | None = None,
+    session_id: str | None = None,
+    values: Mapping[str, Any] | None = None,
+    metadata: Mapping[str, Any] | None = None,
+    middleware: Iterable[MiddlewareLike] = (),
+) -> Iterator[Request]:
+    """Set the identity and correlation ID of every call made inside the block.
+
+    Naming any of `tenant`, `user`, `roles` or `claims` replaces an outer identity whole.
+    """
+    outer = REQUEST.get()
+    names_identity = not (tenant is None and user is None and roles is None and claims is None)
+    # Code inside a run cannot reset its request's limits by opening another context.
+    is_new = CURRENT.get() is None and (names_identity or correlation_id is not None)
+    request = Request(
+        _identity(tenant, user, roles, claims) if names_identity else outer.identity,
+        _checked_id("correlation_id", correlation_id) or outer.correlation_id,
+        _checked_id("session_id", session_id) or outer.session_id,
+        MappingProxyType({**outer.values, **values}) if values else outer.values,
+        {**outer.metadata, **metadata} if metadata else outer.metadata,
+        (*outer.middleware, *map(as_middleware, middleware)),
+        {} if is_new or outer.state is None else outer.state,
+    )
+    token = REQUEST.set(request)
+    try:
+        yield request
+    finally:
+        REQUEST.reset(token)
+
+
+def bind(function: Callable[P, R]) -> Callable[P, R]:
+    """Carry the present identity, run and trace to wherever `function` is called."""
+    captured = copy_context()
+
+    # Each call gets a copy, because two threads cannot enter one context.
+    def bound(*args: P.args, **kwargs: P.kwargs) -> R:
+        return captured.copy().run(function, *args, **kwargs)
+
+    async def bound_async(*args: P.args, **kwargs: P.kwargs) -> Any:
+        coroutine: Any = function(*args, **kwargs)
+        return await asyncio.create_task(coroutine, context=captured.copy())
+
+    chosen: Any = bound_async if inspect.iscoroutinefunction(function) else bound
+    return cast(Callable[P, R], functools.wraps(function)(chosen))
+
+
+def _identity(
+    tenant: str | None,
+    user: str | None,
+    roles: Iterable[str] | None,
+    claims: Mapping[str, Any] | None,
+) -> Identity:
+    if isinstance(roles, str):
+        raise TypeError(f"roles must be a list of names, such as [{roles!r}], not one string")
+    return Identity(
+        _checked_id("tenant", tenant),
+        _checked_id("user", user),
+        frozenset(roles or ()),
+        _frozen(dict(claims)) if claims else _NOTHING,
+    )
+
+
+def _checked_id(name: str, value: object) -> str | None:
+    if value is None:
+        return None
+    if not isinstance(value, str):
+        raise TypeError(f"{name} must be a string, not {type(value).__name__}")
+    if len(value) > MAX_ID_LENGTH:
+        raise ValueError(f"{name} is longer than {MAX_ID_LENGTH} characters")
+    return value or None
+
+
+def _frozen(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return MappingProxyType({key: _frozen(item) for key, item in value.items()})
+    if isinstance(value, list | tuple):
+        return tuple(map(_frozen, value))
+    return frozenset(value) if isinstance(value, set) else value

@@ -1,0 +1,162 @@
+"""The driver of sync streams. The onion is parked while the consumer reads."""
+
+from __future__ import annotations
+
+import types
+from asyncio import CancelledError
+from collections.abc import Callable, Coroutine, Generator, Iterable
+from contextvars import copy_context
+from typing import Any, Self, TypeVar
+
+from otelmw.core import abandoned, onion, outcomes
+from otelmw.core.context import Context
+from otelmw.core.flow import Flow, live_flows
+from otelmw.core.signals import Abort, TimedOut
+from otelmw.core.waiting import call_by
+
+C = TypeVar("C", bound=Context)
+
+_PARKED = object()
+
+
+@types.coroutine
+def _park() -> Generator[object, BaseException, BaseException]:
+    return (yield _PARKED)
+
+
+class _SyncFlow(Flow):
+    onion: Coroutine[Any, Any, Any] | None = None
+    started = False
+    returned: Any = None
+
+    def start(self) -> None:
+        self.started = True
+        abandoned.ensure_closer()
+        live_flows.add(self)
+        self.onion = onion.run(self.ctx, self._operate, True)
+        self.resume(None)
+
+    def resume(self, ending: BaseException | None) -> None:
+        """Step the onion until it lends a source or ends. `ending` is how the last one ended."""
+        coroutine, self.onion, self.lent = self.onion, None, None
+        if coroutine is None:
+            return
+        try:
+            waiting_for = self.scope.run(coroutine.send, ending)
+            while waiting_for is not _PARKED:
+                waiting_for = self.scope.run(coroutine.throw, Abort(outcomes.SUSPENDED))
+            self.onion = coroutine
+        except StopIteration:
+            pass
+        finally:
+            if self.onion is None:
+                live_flows.discard(self)
+
+    def close(self) -> None:
+        self.started = True
+        left = CancelledError()
+        try:
+            self.resume(left)
+        except CancelledError as error:
+            if error is not left:
+                raise
+        finally:
+            self.drop_replay()
+
+    async def _operate(self, ctx: Context) -> Any:
+        # The source gets a context of its own, which a read that times out may keep.
+        self.inside = copy_context().run
+        self.begin_attempt()
+        source, stuck = None, False
+        try:
+            source = iter(call_by(ctx.deadline, self.inside, self.open_source, ctx))
+            if ctx.chain.holds_stream:
+                return self._read_all(source)
+            self.lent = source
+            ending = await _park()
+            if not isinstance(ending, StopIteration):
+                raise ending
+            self.exhausted, self.returned = True, ending.value
+            return ctx.result
+        except TimedOut:
+            stuck = True
+            raise
+        finally:
+            if self.close_source is not None:
+                self.close_source()
+            if hasattr(source, "close") and not (stuck and getattr(source, "gi_running", True)):
+                self.inside(source.close)  # type: ignore[union-attr]
+
+    def _read_all(self, source: Any) -> list[Any]:
+        chunks = []
+        try:
+            while True:
+                chunks.append(call_by(self.ctx.deadline, self.inside, next, source))
+                self.see(chunks[-1])
+        except StopIteration as stop:
+            self.returned = stop.value
+        return chunks
+
+
+class Stream(Generator[Any, Any, Any]):
+    """The chunks of `open_source(ctx)`, as one call that starts at `start()` or the first read.
+
+    `close` is called after each attempt, to release what the source's own `close` would not.
+    """
+
+    def __init__(
+        self,
+        ctx: C,
+        open_source: Callable[[C], Iterable[Any]],
+        *,
+        close: Callable[[], object] | None = None,
+    ) -> None:
+        self._flow = _SyncFlow(ctx, open_source, close)
+
+    def start(self) -> Self:
+        """Run the call until its source is open. A refusal is raised here."""
+        if not self._flow.started:
+            self._flow.start()
+        return self
+
+    def __next__(self, step: Callable[[Any], Any] = next) -> Any:
+        flow = self._flow
+        ctx = flow.ctx
+        while (source := flow.lent) is not None:
+            try:
+                if ctx.deadline is None:
+                    chunk = flow.inside(step, source)
+                else:
+                    chunk = call_by(ctx.deadline, flow.inside, step, source)
+            except BaseException as error:  # noqa: BLE001 - the onion raises it again
+                ending = error
+            else:
+                if ctx.tree.abort is None:
+                    flow.see(chunk)
+                    return chunk
+                ending = ctx.tree.abort
+            flow.resume(ending)
+            step = next
+        if not flow.started:
+            return self.start().__next__(step)
+        for chunk in flow.replay():
+            return chunk
+        returned, flow.returned = flow.returned, None
+        raise StopIteration(returned)
+
+    def send(self, value: Any) -> Any:
+        return next(self) if value is None else self.__next__(lambda source: source.send(value))
+
+    def throw(self, kind: Any, error: Any = None, traceback: Any = None) -> Any:
+        thrown = kind if error is None else error
+        if self._flow.lent is None:
+            self.close()
+            raise thrown
+        return self.__next__(lambda source: source.throw(thrown))
+
+    def close(self) -> None:
+        self._flow.close()
+
+    def __del__(self) -> None:
+        if self._flow.onion is not None:
+            abandoned.abandon(self._flow.close)

@@ -1,0 +1,121 @@
+"""Waiting that blocks or awaits as the caller does, so that middleware is written once."""
+
+from __future__ import annotations
+
+import asyncio
+import functools
+import inspect
+import os
+import threading
+import time
+from collections.abc import Awaitable, Callable
+from concurrent import futures
+from contextvars import copy_context
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from otelmw.core.signals import TimedOut
+
+if TYPE_CHECKING:
+    from otelmw.core.context import Context
+    from otelmw.core.middleware import CallNext
+
+T = TypeVar("T")
+
+_starting = threading.Lock()
+
+
+def timed_out() -> TimedOut:
+    return TimedOut("timeout", "The call did not finish in time.")
+
+
+async def sleep(ctx: Context, seconds: float) -> None:
+    if ctx.is_async:
+        await asyncio.sleep(seconds)
+    elif ctx.deadline is None or time.monotonic() + seconds < ctx.deadline:
+        time.sleep(max(seconds, 0))
+    else:
+        time.sleep(max(ctx.deadline - time.monotonic(), 0))
+        raise timed_out()
+
+
+async def wait(ctx: Context, work: Any) -> Any:
+    if isinstance(work, futures.Future):
+        # Shielded, so that work such as a settlement is done even if the call is cancelled.
+        return await asyncio.shield(asyncio.wrap_future(work)) if ctx.is_async else work.result()
+    if not inspect.isawaitable(work):
+        return work
+    return await work if ctx.is_async else block_on(work, ctx.deadline)
+
+
+async def within(ctx: Context, seconds: float, call_next: CallNext) -> None:
+    outer = ctx.deadline
+    ctx.deadline = min(time.monotonic() + seconds, outer or float("inf"))
+    try:
+        await (_cancelling_after(seconds, call_next) if ctx.is_async else call_next())
+    finally:
+        # Work that was abandoned keeps its deadline, so that it can start no further call.
+        if time.monotonic() < ctx.deadline or ctx.chain.repeats:
+            ctx.deadline = outer
+
+
+async def _cancelling_after(seconds: float, call_next: CallNext) -> None:
+    limit = asyncio.timeout(seconds)
+    try:
+        async with limit:
+            await call_next()
+    except TimeoutError:
+        if not limit.expired():
+            raise
+    if limit.expired():
+        raise timed_out()
+
+
+def block_on(work: Awaitable[T], deadline: float | None = None) -> T:
+    """Run an awaitable for a sync caller, in the caller's context, on a background loop."""
+
+    async def await_it() -> T:
+        return await work
+
+    # A loop that is itself blocked in this call cannot serve it, so nesting gets the next loop.
+    depth = getattr(threading.current_thread(), "loop_depth", 0)
+    with _starting:
+        loop = _background_loop(os.getpid(), depth + 1)
+    return _result_by(asyncio.run_coroutine_threadsafe(await_it(), loop), deadline)
+
+
+def call_by(deadline: float | None, function: Callable[..., T], *args: Any) -> T:
+    """Call a blocking function. Threads cannot be stopped, so at the deadline it is abandoned."""
+    if deadline is None:
+        return function(*args)
+    if time.monotonic() >= deadline:
+        raise timed_out()
+    done: futures.Future[T] = futures.Future()
+    done.set_running_or_notify_cancel()
+
+    def work() -> None:
+        try:
+            done.set_result(function(*args))
+        except BaseException as error:  # noqa: BLE001 - raised again in the waiting thread
+            done.set_exception(error)
+
+    threading.Thread(target=copy_context().run, args=(work,), daemon=True).start()
+    return _result_by(done, deadline)
+
+
+def _result_by(future: futures.Future[T], deadline: float | None) -> T:
+    try:
+        if deadline is not None and not futures.wait([future], deadline - time.monotonic()).done:
+            raise timed_out()
+        return future.result()
+    finally:
+        future.cancel()
+
+
+@functools.cache
+def _background_loop(pid: int, depth: int) -> asyncio.AbstractEventLoop:
+    """Keyed by process, since a forked child has none of its parent's threads."""
+    loop = asyncio.new_event_loop()
+    thread = threading.Thread(target=loop.run_forever, name="otelmw-loop", daemon=True)
+    vars(thread)["loop_depth"] = depth
+    thread.start()
+    return loop

@@ -1,0 +1,101 @@
+"""Prices each attempt of a call, so that budgets and telemetry read one figure."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Mapping
+
+from otelmw.core.context import Context, ModelContext, ToolContext
+from otelmw.core.globs import Globs
+from otelmw.core.usage import Usage, checked_amount
+from otelmw.cost.prices import Price, PriceBook
+from otelmw.cost.replies import read_reply
+
+ToolCost = float | Callable[[ToolContext], float]
+
+_MAX_DECLARED = 4096
+
+
+def checked_cost(what: str, cost: ToolCost) -> ToolCost:
+    return cost if callable(cost) else checked_amount(what, cost)
+
+
+class Pricing:
+    def __init__(
+        self, prices: Mapping[str, Price] | None, tool_costs: Mapping[str, ToolCost] | None
+    ) -> None:
+        if not isinstance(tool_costs, Mapping | None):
+            raise TypeError("tool_costs must map name patterns to amounts or functions")
+        self._book = PriceBook(prices)
+        self._prices = dict(prices or {})
+        self._tool_costs = {
+            pattern: checked_cost(f"tool_costs[{pattern!r}]", cost)
+            for pattern, cost in (tool_costs or {}).items()
+        }
+        self._patterns = [(Globs([key], "tool_costs"), key) for key in self._tool_costs]
+        self._listed = functools.lru_cache(_MAX_DECLARED)(self._find_listed)
+        self._declared: dict[str, ToolCost] = {}
+
+    def merged(self, inner: Pricing) -> Pricing:
+        """Both sets of prices. The outer pipeline's win, since its budgets reserved by them."""
+        tool_costs = self._tool_costs | inner._tool_costs | self._tool_costs
+        both = Pricing(inner._prices | self._prices, tool_costs)
+        both._declared = inner._declared | self._declared
+        return both
+
+    def declare(self, tool: str, price: ToolCost) -> None:
+        """Remember a decorated tool's cost, for hosts that show its name but not its function."""
+        if len(self._declared) < _MAX_DECLARED:
+            self._declared[tool] = price
+
+    def quote(self, ctx: Context, usage: Usage | None) -> float | None:
+        if not isinstance(ctx, ToolContext):
+            return None if usage is None else self._book.cost(ctx.provider, ctx.name, usage)
+        price = ctx.price
+        if price is None and ctx.definition is None:
+            price = self._declared.get(ctx.name)
+        if price is None and self._patterns:
+            price = self._listed(ctx.name)
+        return checked_amount(f"the cost of {ctx.name}", price(ctx)) if callable(price) else price
+
+    def charge(self, ctx: Context) -> None:
+        if not ctx.executed or ctx.layer == "agent":
+            return
+        # Cleared first, so that a bad figure from the application is never left standing.
+        given, usage, ctx.cost, ctx.usage = ctx.cost, ctx.usage, None, None
+        if isinstance(ctx, ModelContext):
+            self._charge_model(ctx, given, usage)
+        elif given is not None:
+            ctx.cost = checked_amount("cost", given)
+        elif ctx.outcome != "paused":  # the call that resumes it is charged
+            ctx.cost = self.quote(ctx, None)
+
+    def _charge_model(self, ctx: ModelContext, cost: float | None, usage: Usage | None) -> None:
+        partly_unpriced, ctx.unpriced = ctx.unpriced, "no_usage"
+        reply = read_reply(ctx.result) if ctx.reader is None else ctx.reader.reply
+        if reply is not None:
+            ctx.response_id = ctx.response_id or reply.id
+            ctx.response_model = ctx.response_model or reply.model
+            ctx.finish_reasons = ctx.finish_reasons or reply.finish_reasons
+            usage = usage or reply.usage
+        if usage is not None and not isinstance(usage, Usage):
+            raise TypeError("usage must be an otelmw.Usage")
+        ctx.usage = usage
+        if cost is not None:
+            ctx.cost, ctx.unpriced = checked_amount("cost", cost), partly_unpriced
+        elif usage is not None:
+            ctx.cost = self._book.cost(ctx.provider, ctx.name, usage, ctx.response_model)
+            ctx.unpriced = "unknown_model" if ctx.cost is None else None
+        elif ctx.first_chunk is None and _turned_away(ctx.error):
+            ctx.unpriced = None
+
+    def _find_listed(self, name: str) -> ToolCost | None:
+        key = next((key for globs, key in self._patterns if name in globs), name)
+        return self._tool_costs.get(name, self._tool_costs.get(key))
+
+
+def _turned_away(error: BaseException | None) -> bool:
+    """Providers do not bill a request that they answer with an error status."""
+    cause = getattr(error, "__cause__", None)
+    statuses = (getattr(each, "status_code", None) for each in (error, cause))
+    return any(isinstance(status, int) and status >= 400 for status in statuses)

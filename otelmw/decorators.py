@@ -1,0 +1,166 @@
+"""Guards plain functions, coroutines, generators and async generators."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import types
+from collections.abc import Callable
+from typing import Any
+
+from otelmw.core import onion
+from otelmw.core.async_stream import AsyncStream
+from otelmw.core.context import AgentContext, ModelContext, ToolContext
+from otelmw.core.plan import Plan
+from otelmw.core.signals import Recovered
+from otelmw.core.sync_stream import Stream
+from otelmw.tools.parameters import Parameters
+from otelmw.tools.result import ToolResult
+from otelmw.tools.tool import Tool, checked_name, name_of
+
+Function = Callable[..., Any]
+_INPUT_NAMES = ("messages", "input", "prompt", "question")
+
+
+class _Target:
+    """A decorated function: how its arguments become a context, and the way back."""
+
+    def __init__(self, plan: Plan, parameters: Parameters) -> None:
+        self.plan = plan
+        self.parameters = parameters
+        self.definition: object = self
+
+    def context(self, arguments: dict[str, Any]) -> Any:
+        raise NotImplementedError
+
+    def arguments(self, ctx: Any) -> dict[str, Any]:
+        raise NotImplementedError
+
+
+class ToolTarget(_Target):
+    def __init__(self, plan: Plan, tool: Tool) -> None:
+        super().__init__(plan, tool.parameters)
+        self.tool = self.definition = tool
+
+    def context(self, arguments: dict[str, Any]) -> ToolContext:
+        return self.tool.describe(ToolContext(self.plan, self.tool.name, arguments))
+
+    def arguments(self, ctx: ToolContext) -> dict[str, Any]:
+        return ctx.arguments
+
+
+class _Conversation(_Target):
+    """One parameter is the context's `messages`, and the others are its `options`."""
+
+    def __init__(self, plan: Plan, function: Function) -> None:
+        super().__init__(plan, Parameters(function))
+        named = [name for name in self.parameters.named if name != "model"]
+        self.input = next((name for name in _INPUT_NAMES if name in named), [*named, "messages"][0])
+
+    def arguments(self, ctx: AgentContext | ModelContext) -> dict[str, Any]:
+        if ctx.messages is None and self.input not in self.parameters.required:
+            return ctx.options
+        return {self.input: ctx.messages, **ctx.options}
+
+
+class AgentTarget(_Conversation):
+    def __init__(self, plan: Plan, function: Function, name: str | None) -> None:
+        super().__init__(plan, function)
+        self._inner = getattr(function, "__otelmw__", None)
+        self.name = checked_name(name, getattr(self._inner, "name", None) or name_of(function))
+
+    def context(self, arguments: dict[str, Any]) -> AgentContext:
+        ctx = AgentContext(self.plan, self.name, arguments.pop(self.input, None), arguments)
+        ctx.definition, ctx.expects = self, self._inner
+        return ctx
+
+
+class ModelTarget(_Conversation):
+    def __init__(
+        self, plan: Plan, function: Function, provider: str, model: str | None, operation: str
+    ) -> None:
+        super().__init__(plan, function)
+        default = getattr(self.parameters.named.get("model"), "default", None)
+        self._fixed = model is not None
+        self._model = checked_name(model, default if isinstance(default, str) else "unknown")
+        self._provider = checked_name(provider, "unknown")
+        self._operation = checked_name(operation, "chat")
+
+    def context(self, arguments: dict[str, Any]) -> ModelContext:
+        model = self._model if self._fixed else str(arguments.get("model") or self._model)
+        messages = arguments.pop(self.input, None)
+        ctx = ModelContext(self.plan, model, self._provider, messages, arguments)
+        ctx.operation = self._operation
+        return ctx
+
+
+def guarded(target: _Target) -> Any:
+    """The function, of the same kind and signature, with each call going through the pipeline."""
+    parameters = target.parameters
+    function = parameters.function
+
+    def prepare(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, Function]:
+        def operation(ctx: Any) -> Any:
+            if ctx.chain.steps:
+                return parameters.call(target.arguments(ctx), args)
+            return function(*args, **kwargs)
+
+        return target.context(parameters.as_dict(args, kwargs)), operation
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        ctx, operation = prepare(args, kwargs)
+        try:
+            return onion.call(ctx, operation)
+        except Recovered as error:
+            return _recovered(ctx, error)
+
+    async def acall(*args: Any, **kwargs: Any) -> Any:
+        ctx, operation = prepare(args, kwargs)
+        try:
+            return await onion.acall(ctx, operation)
+        except Recovered as error:
+            return _recovered(ctx, error)
+
+    def is_kind(test: Callable[[object], bool]) -> bool:
+        return test(function) or test(type(function).__call__)
+
+    wrapper: Any
+    if is_kind(inspect.isgeneratorfunction):
+        wrapper = _GeneratorFunction(function, lambda *given: Stream(*prepare(*given)))
+    elif is_kind(inspect.isasyncgenfunction):
+        wrapper = _GeneratorFunction(function, lambda *given: AsyncStream(*prepare(*given)))
+    else:
+        wrapper = acall if is_kind(inspect.iscoroutinefunction) else call
+    functools.update_wrapper(wrapper, function)
+    wrapper.__otelmw__ = target.definition
+    return wrapper
+
+
+def _recovered(ctx: Any, error: Recovered) -> str:
+    if not isinstance(ctx, ToolContext):
+        raise error
+    return ToolResult.of(ctx).content
+
+
+class _GeneratorFunction:
+    """Captures identity when called, which a real generator function cannot.
+
+    It shows the original's code, so `inspect` and frameworks still see a generator function.
+    """
+
+    __slots__ = ("__dict__", "__weakref__", "_function", "_open")
+
+    def __init__(self, function: Function, open_stream: Function) -> None:
+        self._function = function
+        self._open = open_stream
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self._open(args, kwargs)
+
+    def __get__(self, instance: object, owner: object = None) -> Any:
+        return self if instance is None else types.MethodType(self, instance)
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in ("__code__", "__defaults__", "__kwdefaults__", "__globals__"):
+            raise AttributeError(name)
+        return getattr(self._function, name)

@@ -1,0 +1,211 @@
+"""The facade that joins middleware, cost, telemetry and hosts."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterable, Mapping
+from typing import TYPE_CHECKING, Any, Self, TypeVar, overload
+from weakref import WeakSet
+
+from otelmw import decorators
+from otelmw.adapters import coverage, hosts
+from otelmw.adapters.binding import Binding
+from otelmw.adapters.control_flow import control_flow
+from otelmw.core.middleware import Middleware, MiddlewareLike, as_middleware
+from otelmw.core.plan import Plan
+from otelmw.cost.prices import Price
+from otelmw.cost.pricing import Pricing, ToolCost
+from otelmw.telemetry.audit import Audit, AuditArguments
+from otelmw.telemetry.metrics import MAX_NAMES
+from otelmw.telemetry.recorder import Recorder
+from otelmw.tools.executor import Executor
+from otelmw.tools.tool import Tool
+
+if TYPE_CHECKING:
+    from opentelemetry.metrics import MeterProvider
+    from opentelemetry.trace import TracerProvider
+    from prometheus_client import CollectorRegistry
+
+F = TypeVar("F", bound=Callable[..., Any])
+T = TypeVar("T")
+
+
+class Pipeline:
+    """Middleware, first listed outermost, inside telemetry. With none, it only observes."""
+
+    def __init__(
+        self,
+        *middleware: MiddlewareLike,
+        tracer_provider: TracerProvider | None = None,
+        registry: CollectorRegistry | None = None,
+        meter_provider: MeterProvider | None = None,
+        prices: Mapping[str, Price] | None = None,
+        tool_costs: Mapping[str, ToolCost] | None = None,
+        capture_content: bool = False,
+        audit_arguments: AuditArguments = (),
+        max_names: int = MAX_NAMES,
+    ) -> None:
+        _require("tracer_provider", tracer_provider, "get_tracer")
+        _require("registry", registry, "register")
+        _require("meter_provider", meter_provider, "get_meter")
+        if not isinstance(capture_content, bool):
+            raise TypeError(f"capture_content must be True or False, not {capture_content!r}")
+        if type(max_names) is not int or max_names < 1:
+            raise ValueError(f"max_names must be a whole number above 0, not {max_names!r}")
+        checked = [as_middleware(each) for each in middleware]
+        pricing = Pricing(prices, tool_costs)
+        self._recorder = Recorder(
+            Audit(audit_arguments), meter_provider, capture_content, max_names
+        )
+        self._recorder.connect(tracer_provider, registry)
+        self._plan = Plan(self._recorder, pricing, control_flow, capture_content)
+        self._plan.own += checked
+        self._decorated: WeakSet[Callable[..., Any]] = WeakSet()
+        self._gaps: list[tuple[Binding, list[coverage.Seam]]] = []
+
+    @classmethod
+    def from_file(cls, path: str | os.PathLike[str], **options: Any) -> Self:
+        """Build a pipeline from a TOML policy file. `options` are the constructor's keywords."""
+        from otelmw.policies.file import load
+
+        middleware, settings = load(path)
+        return cls(*middleware, **{**settings, **options})
+
+    @property
+    def middleware(self) -> tuple[Middleware, ...]:
+        return tuple(self._plan.own)
+
+    def use(self, middleware: MiddlewareLike) -> Self:
+        """Add a middleware, innermost. Raises after the pipeline's first call."""
+        if self._plan.sealed:
+            raise RuntimeError("middleware cannot be added after the pipeline's first call")
+        self._plan.own.append(as_middleware(middleware))
+        try:
+            for binding, seams in self._gaps:
+                binding.adopt(seams)
+        except coverage.UnguardedError:
+            self._plan.own.pop()
+            raise
+        return self
+
+    def wrap(self, target: T, *, unguarded: Iterable[str] = (), **options: Any) -> T:
+        """Guard an agent, a model client or an MCP server, in place wherever its host allows.
+
+        Raises `UnguardedError` if a policy cannot bind, unless `unguarded` names the gap.
+        """
+        adapter = hosts.adapter_for(target)
+        binding, seams = Binding(self._plan, unguarded), list(adapter.seams(target))
+        binding.adopt(seams)
+        if not self._plan.sealed and (partial := [seam for seam in seams if seam.why]):
+            self._gaps.append((binding, partial))
+        wrapped: T = adapter.wrap(target, binding, **options)
+        return wrapped
+
+    def native(self, host: str, *, unguarded: Iterable[str] = (), **options: Any) -> Any:
+        """This pipeline in a host's own form, such as a middleware list or a capability."""
+        adapter = hosts.adapter_named(host)
+        if not hasattr(adapter, "native"):
+            raise ValueError(f"{host} has no middleware of its own; use wrap()")
+        return adapter.native(Binding(self._plan, unguarded), **options)
+
+    def explain(self, target: object) -> coverage.Explanation:
+        """What wrapping `target` covers, what it does not, and which patterns match nothing."""
+        return coverage.explain(hosts.adapter_for(target).seams(target), self._plan.own)
+
+    @overload
+    def agent(self, function: F, /, *, name: str | None = None) -> F: ...
+    @overload
+    def agent(self, /, *, name: str | None = None) -> Callable[[F], F]: ...
+    def agent(self, function: Any = None, /, *, name: str | None = None) -> Any:
+        """Decorate a function, so that each call is a run."""
+        return self._decorator(function, lambda fn: decorators.AgentTarget(self._plan, fn, name))
+
+    @overload
+    def model(
+        self, function: F, /, *, provider: str = ..., model: str | None = ..., operation: str = ...
+    ) -> F: ...
+    @overload
+    def model(
+        self, /, *, provider: str = ..., model: str | None = ..., operation: str = ...
+    ) -> Callable[[F], F]: ...
+    def model(
+        self,
+        function: Any = None,
+        /,
+        *,
+        provider: str = "unknown",
+        model: str | None = None,
+        operation: str = "chat",
+    ) -> Any:
+        """Decorate a function that calls a model. Without `model`, its own argument names it."""
+        return self._decorator(
+            function, lambda fn: decorators.ModelTarget(self._plan, fn, provider, model, operation)
+        )
+
+    @overload
+    def tool(
+        self,
+        function: F,
+        /,
+        *,
+        name: str | None = None,
+        cost: ToolCost | None = None,
+        failed: Callable[[Any], object] | None = None,
+    ) -> F: ...
+    @overload
+    def tool(
+        self,
+        /,
+        *,
+        name: str | None = None,
+        cost: ToolCost | None = None,
+        failed: Callable[[Any], object] | None = None,
+    ) -> Callable[[F], F]: ...
+    def tool(
+        self,
+        function: Any = None,
+        /,
+        *,
+        name: str | None = None,
+        cost: ToolCost | None = None,
+        failed: Callable[[Any], object] | None = None,
+    ) -> Any:
+        """Decorate a tool. `cost` is USD per call; `failed` tells a failure that it returns."""
+
+        def target(function: Callable[..., Any]) -> decorators.ToolTarget:
+            tool = Tool(function, name, cost, failed)
+            self._recorder.declare("", tool.name)
+            if tool.cost is not None:
+                self._plan.pricing.declare(tool.name, tool.cost)
+            return decorators.ToolTarget(self._plan, tool)
+
+        return self._decorator(function, target)
+
+    def executor(self, *functions: Callable[..., Any]) -> Executor:
+        """Run a model's calls to these plain or decorated functions."""
+        return Executor(self._plan, map(self._as_tool, functions))
+
+    def _as_tool(self, function: Any) -> Tool:
+        # Our own wrapper can be skipped, since the executor runs the same pipeline.
+        if hasattr(function, "__otelmw__") and function in self._decorated:
+            own = function.__otelmw__
+            if isinstance(own, Tool):
+                return own
+        return Tool(function)
+
+    def _decorator(self, function: Any, target: Callable[[Any], Any]) -> Any:
+        def decorate(function: Any) -> Any:
+            if isinstance(function, staticmethod | classmethod):
+                return type(function)(decorate(function.__func__))
+            wrapper = decorators.guarded(target(function))
+            self._decorated.add(wrapper)
+            return wrapper
+
+        if isinstance(function, str):
+            raise TypeError(f"pass {function!r} by keyword, as in name={function!r}")
+        return decorate if function is None else decorate(function)
+
+
+def _require(name: str, value: object, method: str) -> None:
+    if value is not None and not hasattr(value, method):
+        raise TypeError(f"{name} must have {method}(), and {type(value).__name__} does not")

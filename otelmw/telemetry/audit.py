@@ -1,0 +1,87 @@
+"""One versioned JSON record per call, on the logger `otelmw.audit`."""
+
+from __future__ import annotations
+
+import json
+import logging
+from collections.abc import Iterable, Mapping, Sized
+from datetime import UTC, datetime
+from typing import Any
+
+from opentelemetry.trace import INVALID_SPAN
+
+from otelmw.core.context import Context, ToolContext
+from otelmw.core.globs import Globs
+from otelmw.core.signals import ERROR_OUTCOMES
+from otelmw.telemetry.content import excerpt
+from otelmw.telemetry.text import exportable
+
+VERSION = 1
+AuditArguments = Mapping[str, Iterable[str]] | Iterable[str]
+
+logger = logging.getLogger("otelmw.audit")
+logger.addHandler(logging.NullHandler())
+
+_encode = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
+
+
+class Audit:
+    def __init__(self, arguments: AuditArguments) -> None:
+        by_tool = arguments if isinstance(arguments, Mapping) else {"*": arguments}
+        self._allowed = [
+            (Globs([tool], "audit_arguments"), Globs(names, "audit_arguments"))
+            for tool, names in by_tool.items()
+            if names
+        ]
+
+    def end(self, ctx: Context) -> None:
+        level = logging.WARNING if ctx.outcome in ERROR_OUTCOMES else logging.INFO
+        if logger.isEnabledFor(level):
+            span = (ctx.span or INVALID_SPAN).get_span_context()
+            line = _encode(self._record(ctx, span))
+            # Made directly, since `logger.log` would search the stack for a caller.
+            record = logger.makeRecord(logger.name, level, __file__, 0, line, (), None)
+            record.span_context = span
+            logger.handle(record)
+
+    def _record(self, ctx: Context, span: Any) -> dict[str, Any]:
+        identity, is_tool = ctx.identity, isinstance(ctx, ToolContext)
+        call_id = getattr(ctx, "call_id", None)
+        return {
+            "version": VERSION,
+            "time": datetime.now(UTC).isoformat(timespec="microseconds"),
+            "trace_id": f"{span.trace_id:032x}" if span.trace_id else None,
+            "span_id": f"{span.span_id:016x}" if span.span_id else None,
+            "correlation_id": ctx.correlation_id,
+            "call_id": call_id and exportable(call_id),
+            "tenant": identity.tenant,
+            "user": identity.user,
+            "agent": exportable(ctx.agent) or None,
+            "layer": ctx.layer,
+            "name": exportable(ctx.name),
+            "outcome": ctx.outcome,
+            "policy": ctx.policy,
+            "reason": ctx.reason,
+            "executed": ctx.executed,
+            "would_refuse": [{"policy": policy, "reason": why} for policy, why in ctx.unenforced],
+            "duration_seconds": round(ctx.duration, 6),
+            # A run's cost repeats its calls', so it has its own key and `cost_usd` can be summed.
+            "cost_usd": None if ctx.layer == "agent" else ctx.cost,
+            "run_cost_usd": ctx.cost if ctx.layer == "agent" else None,
+            "result_size": _size(ctx.result),
+            "arguments": self._arguments(ctx) if is_tool and self._allowed else {},
+        }
+
+    def _arguments(self, ctx: Any) -> dict[str, Any]:
+        lists = [names for tools, names in self._allowed if ctx.name in tools]
+        return {
+            exportable(name): excerpt(value, limit=1024)
+            for name, value in ctx.arguments.items()
+            if any(str(name) in names for names in lists)
+        }
+
+
+def _size(result: object) -> int | None:
+    """Characters, bytes or items: serialising a result to weigh it would cost as it grows."""
+    known = isinstance(result, str | bytes | list | tuple | dict | set)
+    return len(result) if known and isinstance(result, Sized) else None

@@ -1,0 +1,168 @@
+"""Spans, after the OpenTelemetry GenAI conventions. They hold no content."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+from opentelemetry.context import attach, detach, get_current
+from opentelemetry.trace import SpanKind, StatusCode, Tracer, set_span_in_context
+
+from otelmw.core.context import AgentContext, Context, ModelContext, ToolContext
+from otelmw.core.signals import ERROR_OUTCOMES
+from otelmw.telemetry.text import exportable
+
+Attributes = dict[str, Any]
+
+_SETTINGS: dict[str, tuple[str, type]] = {
+    "max_tokens": ("gen_ai.request.max_tokens", int),
+    "max_completion_tokens": ("gen_ai.request.max_tokens", int),
+    "max_output_tokens": ("gen_ai.request.max_tokens", int),
+    "temperature": ("gen_ai.request.temperature", float),
+    "top_p": ("gen_ai.request.top_p", float),
+    "top_k": ("gen_ai.request.top_k", int),
+    "frequency_penalty": ("gen_ai.request.frequency_penalty", float),
+    "presence_penalty": ("gen_ai.request.presence_penalty", float),
+    "seed": ("gen_ai.request.seed", int),
+    "n": ("gen_ai.request.choice.count", int),
+}
+_INT64 = 2**63
+
+
+def start_span(tracer: Tracer, ctx: Context) -> None:
+    name, kind, fixed = describe(ctx.operation, ctx.name, ctx.agent, ctx.provider)
+    attributes = fixed.copy()
+    attributes["otelmw.correlation_id"] = exportable(ctx.correlation_id)
+    if tenant := ctx.request.identity.tenant:
+        attributes["otelmw.tenant"] = exportable(tenant)
+    if ctx.session_id:
+        attributes["gen_ai.conversation.id"] = exportable(ctx.session_id)
+    if type(ctx) is ToolContext:
+        if ctx.call_id:
+            attributes["gen_ai.tool.call.id"] = exportable(ctx.call_id)
+    elif type(ctx) is ModelContext:
+        _add_request(attributes, ctx)
+    parent = get_current()
+    span = ctx.span = tracer.start_span(name, parent, kind, attributes)
+    ctx.span_token = attach(set_span_in_context(span, parent))
+    trace_id, _, _, flags, *_ = span.get_span_context()
+    if flags & 1:
+        ctx.sampled_trace = trace_id
+
+
+def leave_span(ctx: Context) -> None:
+    if ctx.span_token is not None:
+        detach(ctx.span_token)
+
+
+def note_attempt(ctx: Context) -> None:
+    """Show each attempt of a call that a middleware may repeat."""
+    if ctx.chain.repeats and any(step.repeats for step in ctx.chain.steps):
+        details: Attributes = {"otelmw.attempt": ctx.attempts, "otelmw.outcome": ctx.outcome}
+        if ctx.reason:
+            details["otelmw.reason"] = ctx.reason
+        ctx.span.add_event("otelmw.attempt", details)
+
+
+def end_span(ctx: Context) -> None:
+    span = ctx.span
+    try:
+        if span.is_recording():
+            attributes: Attributes = {
+                "otelmw.outcome": ctx.outcome,
+                "otelmw.executed": ctx.executed,
+            }
+            if ctx.outcome != "ok" or ctx.unenforced or ctx.attempts > 1:
+                _add_trouble(attributes, ctx)
+            if type(ctx) is AgentContext:
+                _add_totals(attributes, ctx)
+            elif ctx.cost is not None:
+                attributes["otelmw.cost.usd"] = ctx.cost
+            if type(ctx) is ModelContext:
+                _add_response(attributes, ctx)
+            span.set_attributes(attributes)
+    finally:
+        span.end()
+
+
+@functools.lru_cache(maxsize=4096)
+def describe(
+    operation: str, name: str, agent: str, provider: str
+) -> tuple[str, SpanKind, Attributes]:
+    """The span name, kind and attributes that all calls to one target share."""
+    name, kind = exportable(name), SpanKind.INTERNAL
+    attributes = {"gen_ai.operation.name": operation}
+    if agent:
+        attributes["gen_ai.agent.name"] = exportable(agent)
+    if operation == "execute_tool":
+        attributes |= {"gen_ai.tool.name": name, "gen_ai.tool.type": "function"}
+    elif operation != "invoke_agent":
+        kind = SpanKind.CLIENT
+        attributes |= {"gen_ai.request.model": name, "gen_ai.provider.name": exportable(provider)}
+    return f"{operation} {name}", kind, attributes
+
+
+def add_server(attributes: Attributes, ctx: ModelContext) -> None:
+    if ctx.server is not None:
+        attributes["server.address"], port = ctx.server
+        if port is not None:
+            attributes["server.port"] = port
+
+
+def _add_request(attributes: Attributes, ctx: ModelContext) -> None:
+    add_server(attributes, ctx)
+    if ctx.streaming:
+        attributes["gen_ai.request.stream"] = True
+    for option, value in ctx.options.items():
+        if option in _SETTINGS and type(value) in (int, float) and abs(value) < _INT64:
+            attribute, convert = _SETTINGS[option]
+            attributes[attribute] = convert(value)
+
+
+def _add_response(attributes: Attributes, ctx: ModelContext) -> None:
+    if (usage := ctx.usage) is not None:
+        attributes["gen_ai.usage.input_tokens"] = usage.input_tokens
+        if ctx.operation != "embeddings":
+            attributes["gen_ai.usage.output_tokens"] = usage.output_tokens
+        if usage.cache_read_tokens:
+            attributes["gen_ai.usage.cache_read.input_tokens"] = usage.cache_read_tokens
+        if usage.cache_write_tokens:
+            attributes["gen_ai.usage.cache_write.input_tokens"] = usage.cache_write_tokens
+        if usage.reasoning_tokens:
+            attributes["gen_ai.usage.reasoning.output_tokens"] = usage.reasoning_tokens
+    if ctx.response_id:
+        attributes["gen_ai.response.id"] = exportable(ctx.response_id)
+    if ctx.response_model:
+        attributes["gen_ai.response.model"] = exportable(ctx.response_model)
+    if ctx.finish_reasons:
+        attributes["gen_ai.response.finish_reasons"] = tuple(map(exportable, ctx.finish_reasons))
+    if ctx.first_chunk is not None:
+        attributes["gen_ai.response.time_to_first_chunk"] = ctx.first_chunk
+    if ctx.unpriced:
+        attributes["otelmw.unpriced"] = ctx.unpriced
+
+
+def _add_totals(attributes: Attributes, ctx: AgentContext) -> None:
+    attributes["otelmw.run.model_calls"] = ctx.model_calls
+    attributes["otelmw.run.tool_calls"] = ctx.tool_calls
+    if ctx.usage is not None:
+        attributes["otelmw.run.input_tokens"] = ctx.usage.input_tokens
+        attributes["otelmw.run.output_tokens"] = ctx.usage.output_tokens
+    if ctx.cost is not None:
+        attributes["otelmw.run.cost.usd"] = ctx.cost
+    if ctx.unpriced_calls:
+        attributes["otelmw.run.unpriced_calls"] = ctx.unpriced_calls
+
+
+def _add_trouble(attributes: Attributes, ctx: Context) -> None:
+    if ctx.reason:
+        attributes["otelmw.reason"] = ctx.reason
+    if ctx.policy:
+        attributes["otelmw.policy"] = ctx.policy
+    if ctx.attempts > 1:
+        attributes["otelmw.attempts"] = ctx.attempts
+    if ctx.unenforced:
+        attributes["otelmw.would_refuse"] = [f"{policy}:{why}" for policy, why in ctx.unenforced]
+    if ctx.outcome in ERROR_OUTCOMES:
+        attributes["error.type"] = ctx.reason or "_OTHER"
+        ctx.span.set_status(StatusCode.ERROR)

@@ -1,0 +1,1 @@
+"""Plain functions as tools: their parameters, schemas, results and executor."""

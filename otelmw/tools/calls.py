@@ -1,0 +1,75 @@
+"""The context of a tool call that a model asked for, whoever will run it."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterable, Mapping
+from difflib import get_close_matches
+from typing import Any
+
+from otelmw.core.context import Schema, ToolContext
+from otelmw.core.plan import Plan
+from otelmw.core.signals import Invalid
+
+MAX_ARGUMENT_CHARACTERS = 16 * 1024 * 1024
+_NAME = re.compile(r"[\w.-]{1,64}", re.ASCII)
+_MAX_LISTED = 20
+
+
+def requested_call(
+    plan: Plan,
+    name: str,
+    arguments: object,
+    *,
+    call_id: str | None = None,
+    schema: Schema | Callable[[], Schema | None] | None = None,
+    function: object = None,
+    native: object = None,
+) -> ToolContext:
+    """`arguments` is JSON text or a mapping. If it is malformed, running the call refuses it.
+
+    `function` is what will be called, where that is known: it may be a decorated tool.
+    """
+    ctx = ToolContext(plan, name, {})
+    ctx.call_id, ctx.schema_source, ctx.native = call_id, schema, native
+    if (decorated := getattr(function, "__otelmw__", None)) is not None:
+        ctx.expects, ctx.price = decorated, getattr(decorated, "cost", None)
+    try:
+        ctx.arguments = _parsed(arguments)
+    except Invalid as refusal:
+        ctx.latched = refusal
+    return ctx
+
+
+def unknown_call(
+    plan: Plan, name: object, known: Iterable[str] = (), *, call_id: str | None = None
+) -> ToolContext:
+    """A call to a tool that does not exist. Running it records and raises `Invalid`."""
+    # The name is the model's own text, so it is kept only if it looks like a name.
+    shown = name if isinstance(name, str) and _NAME.fullmatch(name) else "__unknown__"
+    ctx = ToolContext(plan, shown, {})
+    ctx.call_id, ctx.known = call_id, False
+    names = list(known)
+    if len(names) > _MAX_LISTED:
+        names = get_close_matches(shown, names, _MAX_LISTED, cutoff=0.5)
+    hint = f" Tools include: {', '.join(names)}." if names else ""
+    ctx.latched = Invalid("unknown_tool", f"There is no tool named {shown}.{hint}")
+    return ctx
+
+
+def _parsed(arguments: object) -> dict[str, Any]:
+    if isinstance(arguments, str | bytes):
+        if len(arguments) > MAX_ARGUMENT_CHARACTERS:
+            limit = f"{MAX_ARGUMENT_CHARACTERS:,} characters"
+            raise Invalid("arguments_too_large", f"The arguments are longer than {limit}.")
+        from pydantic_core import from_json
+
+        try:
+            arguments = from_json(arguments.strip() or "{}", allow_inf_nan=False)
+        except (ValueError, TypeError) as error:  # TypeError: a lone surrogate
+            raise Invalid("bad_arguments", f"The arguments are not valid JSON: {error}.") from None
+    if arguments is None:
+        return {}
+    if not isinstance(arguments, dict | Mapping):
+        raise Invalid("bad_arguments", "The arguments must be a JSON object.")
+    return dict(arguments)
