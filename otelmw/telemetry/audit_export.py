@@ -17,9 +17,9 @@ from opentelemetry.trace import (
     SpanContext,
     set_span_in_context,
 )
-from otelmw.telemetry.faults import contained
 
 from otelmw.telemetry.export import Batching, Export, Exporter
+from otelmw.telemetry.faults import contained
 
 _logger = logging.getLogger("otelmw.audit")
 _SCOPE = InstrumentationScope(_logger.name)
@@ -40,7 +40,7 @@ class AuditFile(WatchedFileHandler):
     """Each line is one write in append mode, so worker processes can share the file."""
 
     def __init__(self, path: str) -> None:
-        super().__init__(path, encoding="utf-8", errors="backslashreplace")
+        super().__init__(path, encoding="utf-8")
 
     @contained("audit_file")
     def emit(self, record: logging.LogRecord) -> None:
@@ -93,7 +93,6 @@ class _LogExporter:
             context=set_span_in_context(NonRecordingSpan(queued.span_context)),
             severity_number=severity,
             severity_text=severity.name,
-            # One lone surrogate would make the whole batch impossible to encode.
-            body=queued.body.encode(errors="backslashreplace").decode(),
+            body=queued.body,
         )
         return ReadableLogRecord(record, self._resource, _SCOPE)

@@ -1,15 +1,24 @@
 """The ways a process ends, and a last flush on each."""
 
 import atexit
+import logging
 import multiprocessing.util
 import signal
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
+from functools import partial
 from types import FrameType
 
+from otelmw.telemetry.export import Export, flush_all
 
-def before_exit(flush: Callable[[], None], undo: ExitStack) -> None:
+_ROUNDS = 5
+_ROUND_SECONDS = 2.0
+
+
+def flush_before_exit(exports: Sequence[Export], undo: ExitStack) -> None:
+    flush = partial(_last_flush, exports)
+
     def on_sigterm(number: int, frame: FrameType | None) -> None:
         flush()
         # An application's later handler may chain to this one. Then the exit is its decision.
@@ -25,6 +34,21 @@ def before_exit(flush: Callable[[], None], undo: ExitStack) -> None:
         _at_child_exit(flush)
     _swap_sigterm(signal.SIG_DFL, on_sigterm)
     undo.callback(_swap_sigterm, on_sigterm, signal.SIG_DFL)
+
+
+def _last_flush(exports: Sequence[Export]) -> None:
+    """Wait another round only if the last one delivered something."""
+    for _ in range(_ROUNDS):
+        before = _delivered(exports)
+        if flush_all(exports, _ROUND_SECONDS):
+            return
+        if _delivered(exports) == before:
+            break
+    logging.getLogger("otelmw").warning("Exiting with telemetry that did not reach the collector")
+
+
+def _delivered(exports: Sequence[Export]) -> int:
+    return sum(queue.delivered for export in exports if (queue := export.queue))
 
 
 def _at_child_exit(flush: Callable[[], None]) -> None:

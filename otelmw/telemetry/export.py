@@ -16,13 +16,14 @@ from queue import Empty, SimpleQueue
 from typing import Any, Protocol
 
 from opentelemetry import context
-from opentelemetry.sdk.trace import ReadableSpan, SpanProcessor
+
 from otelmw.telemetry.faults import contained
 
 DEFAULT_TIMEOUT = 5.0
 
 # For this many seconds after a delivery, a full queue means a burst and not an outage.
 _TRUST_SECONDS = 1.0
+_YIELD_EVERY = 64
 
 
 class Exporter(Protocol):
@@ -73,8 +74,12 @@ class ExportQueue:
                 return
             time.sleep(0.001)
         self._records.append(record)
-        if len(self._records) >= self._batching.size and self._wakers.empty():
-            self._wakers.put(None)
+        if (backlog := len(self._records)) >= self._batching.size:
+            if self._wakers.empty():
+                self._wakers.put(None)
+            if backlog % _YIELD_EVERY == 0:
+                # A busy caller can keep the interpreter lock from the sender for seconds.
+                time.sleep(1e-5)
 
     def start_flush(self) -> Callable[[float], bool]:
         """Returns a function that waits until a deadline and says whether all was delivered."""
@@ -178,19 +183,3 @@ def flush_all(exports: Sequence[Export], timeout: float) -> bool:
     flushes = [queue.start_flush() for export in exports if (queue := export.queue)]
     delivered = [finish(deadline) for finish in flushes]
     return all(delivered)
-
-
-class SpanExport(SpanProcessor):
-    def __init__(self, export: Export) -> None:
-        self._export = export
-
-    def on_end(self, span: ReadableSpan) -> None:
-        if span.context and span.context.trace_flags.sampled:
-            self._export.add(span)
-
-    def force_flush(self, timeout_millis: int = 30_000) -> bool:
-        return flush_all([self._export], timeout_millis / 1000)
-
-    def shutdown(self) -> None:
-        flush_all([self._export], DEFAULT_TIMEOUT)
-        self._export.close()

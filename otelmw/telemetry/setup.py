@@ -1,25 +1,12 @@
 """Process-level telemetry: the tracer provider, exporters, audit output and the metrics port."""
 
-import logging
 import os
 import threading
 from collections.abc import Callable, Hashable
 from contextlib import ExitStack
 from functools import partial
 
-from opentelemetry.sdk.resources import Resource
-
-from otelmw.telemetry import environment
-from otelmw.telemetry.audit_export import AuditExport, AuditFile, audit_to
-from otelmw.telemetry.exits import before_exit
-from otelmw.telemetry.export import DEFAULT_TIMEOUT, Export, SpanExport, flush_all
-from otelmw.telemetry.provider import DefaultProvider, has_provider, install
-from otelmw.telemetry.scrape import serve_metrics
-from otelmw.telemetry.terminal import TerminalView
-
-# An exiting process waits another round only if the last one delivered something.
-_EXIT_ROUNDS = 5
-_EXIT_ROUND_SECONDS = 2.0
+from otelmw.telemetry.export import DEFAULT_TIMEOUT, Export, flush_all
 
 _lock = threading.RLock()
 _running: dict[Hashable, ExitStack] = {}
@@ -47,10 +34,13 @@ def setup(
         metrics_host: The address that the port is opened on.
         audit_file: Append audit records to this file, as JSON lines.
     """
+    # Imported here, so that `import otelmw` does not load the SDK.
+    from otelmw.telemetry.audit_export import AuditFile, audit_to
+    from otelmw.telemetry.scrape import serve_metrics
+    from otelmw.telemetry.sdk import start_sdk
+
     _check_arguments(service_name, metrics_port)
-    parts: dict[Hashable, _Part] = {}
-    if not environment.sdk_disabled():
-        parts["opentelemetry"] = partial(_start_opentelemetry, service_name)
+    parts: dict[Hashable, _Part] = {"sdk": partial(start_sdk, service_name, _exports)}
     if metrics_port is not None:
         parts[metrics_host, metrics_port] = partial(serve_metrics, metrics_host, metrics_port)
     if audit_file is not None:
@@ -90,51 +80,3 @@ def _start(parts: dict[Hashable, _Part]) -> None:
             parts[key](rollback.enter_context(undo))
         _running.update(started)
         rollback.pop_all()
-
-
-def _start_opentelemetry(service_name: str | None, undo: ExitStack) -> None:
-    resource = environment.resource(service_name)
-    if not has_provider():
-        _start_tracing(resource, undo)
-    _start_audit_export(resource, undo)
-    if _exports:
-        before_exit(_flush_for_exit, undo)
-
-
-def _start_tracing(resource: Resource, undo: ExitStack) -> None:
-    provider = DefaultProvider(environment.sampler(), resource, shutdown_on_exit=False)
-    exporters = environment.exporters("traces")
-    if exporters is None:
-        provider.add_span_processor(TerminalView())
-    for exporter in exporters or ():
-        export = Export(exporter, environment.batching("traces"))
-        provider.add_span_processor(SpanExport(_track(export, undo)))
-    install(provider, undo)
-
-
-def _start_audit_export(resource: Resource, undo: ExitStack) -> None:
-    for exporter in environment.exporters("logs") or ():
-        handler = AuditExport(exporter, environment.batching("logs"), resource)
-        _track(handler.export, undo)
-        audit_to(handler, undo)
-
-
-def _track(export: Export, undo: ExitStack) -> Export:
-    _exports.append(export)
-    undo.callback(_exports.remove, export)
-    undo.callback(export.close)
-    return export
-
-
-def _flush_for_exit() -> None:
-    for _ in range(_EXIT_ROUNDS):
-        before = _delivered()
-        if flush(_EXIT_ROUND_SECONDS):
-            return
-        if _delivered() == before:
-            break
-    logging.getLogger("otelmw").warning("Exiting with telemetry that did not reach the collector")
-
-
-def _delivered() -> int:
-    return sum(queue.delivered for export in _exports if (queue := export.queue))

@@ -11,8 +11,8 @@ from typing import NamedTuple, TextIO
 from opentelemetry.context import Context
 from opentelemetry.sdk.trace import ReadableSpan, Span, SpanProcessor
 from opentelemetry.trace import SpanContext
-from otelmw.telemetry.faults import contained
 
+from otelmw.telemetry.faults import contained
 from otelmw.telemetry.tree import Call, Screen, draw
 
 MAX_CALLS = 200  # shown for one run, and as many again that went wrong

@@ -187,6 +187,10 @@ def _verdict(attributes: Mapping[str, Any]) -> Iterator[str]:
         yield (f"{reason} by {policy}" if policy else str(reason))[:_MAX_TEXT]
         if policy and attributes.get("otelmw.executed"):
             yield "(it ran)"
+    for refusal in attributes.get("otelmw.would_refuse", ()):
+        yield f"would refuse ({refusal})"
+    if attempts := attributes.get("otelmw.attempts"):
+        yield f"{attempts} attempts"
 
 
 def _tokens(attributes: Mapping[str, Any]) -> Iterator[str]:

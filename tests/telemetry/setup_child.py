@@ -9,7 +9,7 @@ PRELUDE = """
 import logging, os, signal, sys, threading, time
 from opentelemetry import trace
 import otelmw
-from otelmw.telemetry.setup import flush, setup, shutdown
+from otelmw import flush, setup, shutdown
 
 def tool(name):
     return otelmw.Pipeline().tool(name=name)(lambda: None)

@@ -105,6 +105,10 @@ assert not {"grpc", "opentelemetry.exporter", "google.protobuf"} & set(sys.modul
     assert child.stdout == ""
 
 
+def test_the_sdk_is_not_loaded_before_setup():
+    run("tool('a')(); assert flush() and shutdown() and 'opentelemetry.sdk' not in sys.modules")
+
+
 def test_console_and_none():
     child = run(ONE_RUN, OTEL_TRACES_EXPORTER="none", OTEL_LOGS_EXPORTER="console")
     assert child.stdout.count('"severity_text"') == 3

@@ -15,7 +15,7 @@ OTLP = "OTEL_EXPORTER_OTLP_"
 def env(monkeypatch):
     for name in [name for name in os.environ if name.startswith("OTEL_")]:
         monkeypatch.delenv(name)
-    monkeypatch.setattr("otelmw.telemetry.setup.has_provider", lambda: False)
+    monkeypatch.setattr("otelmw.telemetry.sdk.has_provider", lambda: False)
     yield lambda values: [monkeypatch.setenv(*pair) for pair in values.items()]
     shutdown(0)
 

@@ -35,10 +35,16 @@ def test_records_leave_without_a_flush(collector):
     assert names(collector) == ["a"]
 
 
-def test_a_burst_longer_than_the_queue_loses_nothing(collector):
+def test_a_burst_at_full_speed_loses_nothing(collector):
     code = "setup(); call = tool('a'); [call() for _ in range(20_000)]"
     run(code, **collector.env)
     assert (len(collector.spans), len(collector.logs)) == (20_000, 20_000)
+
+
+def test_calls_wait_for_a_collector_that_works_but_is_slower(collector):
+    code = "setup(); call = tool('a'); call(); assert flush(30); [call() for _ in range(500)]"
+    run(code, **collector.env, OTEL_BSP_MAX_QUEUE_SIZE=8, OTEL_BLRP_MAX_QUEUE_SIZE=8)
+    assert (len(collector.spans), len(collector.logs)) == (501, 501)
 
 
 @pytest.mark.parametrize("state", ["hanging", "down"])
@@ -48,17 +54,17 @@ def test_an_outage_holds_up_neither_calls_nor_shutdown(protocol, state):
     from opentelemetry.sdk.trace import ReadableSpan
     setup()
     call = tool("a")
-    time.sleep, real_sleep = None, time.sleep  # a call that waited would count as a fault
+    time.sleep, real_sleep = (naps := []).append, time.sleep
     for _ in range(2000):
         call()
     time.sleep = real_sleep
-    errors = prometheus_client.REGISTRY.get_sample_value
-    assert not errors("otelmw_internal_errors_total", {"component": "export"})
+    assert sum(naps) < 0.001
     gc.collect()
     assert sum(type(each) is ReadableSpan for each in gc.get_objects()) <= 200
     began = time.monotonic()
     assert not flush(0.2) and not shutdown(0.2)
     assert time.monotonic() - began < 5
+    errors = prometheus_client.REGISTRY.get_sample_value
     assert errors("otelmw_internal_errors_total", {"component": "export"})
     """
     with OtlpReceiver(protocol, hanging=True) as collector:

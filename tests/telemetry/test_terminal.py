@@ -155,6 +155,12 @@ def test_only_a_free_call_reads_as_free(attributes, ending):
     assert trace.text.splitlines()[0].endswith(ending)
 
 
+def test_retries_and_unenforced_refusals_are_noted():
+    trace = Trace()
+    trace.call("tool", otelmw__attempts=3, otelmw__would_refuse=["Authorize:unauthorized"])
+    assert "would refuse (Authorize:unauthorized)  3 attempts" in trace.text
+
+
 def test_other_libraries_spans_are_passed_through():
     trace = Trace()
     with (

@@ -1,0 +1,62 @@
+"""Joins the OpenTelemetry SDK, the exporters and the environment. Only `setup()` loads it."""
+
+from contextlib import ExitStack
+
+from opentelemetry.sdk.resources import Resource
+from opentelemetry.sdk.trace import ReadableSpan, SpanProcessor
+
+from otelmw.telemetry import environment
+from otelmw.telemetry.audit_export import AuditExport, audit_to
+from otelmw.telemetry.exits import flush_before_exit
+from otelmw.telemetry.export import DEFAULT_TIMEOUT, Export, flush_all
+from otelmw.telemetry.provider import DefaultProvider, has_provider, install
+from otelmw.telemetry.terminal import TerminalView
+
+
+def start_sdk(service_name: str | None, exports: list[Export], undo: ExitStack) -> None:
+    """Adds each destination to `exports`."""
+    if environment.sdk_disabled():
+        return
+    undo.callback(_close, exports)
+    resource = environment.resource(service_name)
+    if not has_provider():
+        install(_provider(resource, exports), undo)
+    for exporter in environment.exporters("logs") or ():
+        handler = AuditExport(exporter, environment.batching("logs"), resource)
+        exports.append(handler.export)
+        audit_to(handler, undo)
+    if exports:
+        flush_before_exit(exports, undo)
+
+
+def _provider(resource: Resource, exports: list[Export]) -> DefaultProvider:
+    provider = DefaultProvider(environment.sampler(), resource, shutdown_on_exit=False)
+    exporters = environment.exporters("traces")
+    if exporters is None:
+        provider.add_span_processor(TerminalView())
+    for exporter in exporters or ():
+        export = Export(exporter, environment.batching("traces"))
+        exports.append(export)
+        provider.add_span_processor(_SpanExport(export))
+    return provider
+
+
+def _close(exports: list[Export]) -> None:
+    while exports:
+        exports.pop().close()
+
+
+class _SpanExport(SpanProcessor):
+    def __init__(self, export: Export) -> None:
+        self._export = export
+
+    def on_end(self, span: ReadableSpan) -> None:
+        if span.context and span.context.trace_flags.sampled:
+            self._export.add(span)
+
+    def force_flush(self, timeout_millis: int = 30_000) -> bool:
+        return flush_all([self._export], timeout_millis / 1000)
+
+    def shutdown(self) -> None:
+        flush_all([self._export], DEFAULT_TIMEOUT)
+        self._export.close()
