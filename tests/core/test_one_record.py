@@ -1,0 +1,120 @@
+"""Two wrappers around one operation record and charge once."""
+
+import contextlib
+
+import pytest
+
+import otelmw
+from otelmw.core.sync_stream import Stream
+from tests.support.calls import KINDS, as_kind, chat_reply, invoke
+
+
+class Count(otelmw.Middleware):
+    def __init__(self):
+        self.calls = []
+
+    async def process(self, ctx, call_next):
+        self.calls.append(ctx.layer)
+        await call_next()
+
+
+@otelmw.tool_middleware
+async def deny(ctx, call_next):
+    raise otelmw.Denied("unauthorized")
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("layer", ["agent", "model", "tool"])
+def test_each_distinct_middleware_runs_once(seen, kind, layer):
+    shared, outer, inner = Count(), Count(), Count()
+    first, second = seen.pipeline(shared, outer), seen.pipeline(inner, shared)
+    function = getattr(first, layer)(getattr(second, layer)(as_kind(kind, lambda x: x)))
+    assert invoke(kind, function, 7) == 7
+    assert shared.calls == outer.calls == inner.calls == [layer]
+    assert [(call["outcome"], call["executed"]) for call in seen.audit] == [("ok", True)]
+
+
+def test_the_inner_wrappers_cost_failure_and_refusal_are_the_records(seen):
+    outer = seen.pipeline()
+    priced = seen.pipeline().tool(name="a", cost=0.25, failed=lambda value: value == "no")
+    assert outer.executor(priced(lambda: "no")).execute("a").outcome == "failed"
+    assert seen.metric("otelmw_cost_usd_total") == 0.25
+    guarded = seen.pipeline(deny).tool(name="b", cost=1)(lambda: None)
+    result = outer.executor(guarded).execute("b")
+    assert (result.outcome, result.executed, seen.audit[1]["policy"]) == ("denied", False, "deny")
+    assert len(seen.spans) == 2 and seen.metric("otelmw_cost_usd_total") == 0.25
+
+
+def test_a_refusal_caught_between_two_wrappers_still_wins(seen):
+    @otelmw.model_middleware
+    async def no_models(ctx, call_next):
+        raise otelmw.Denied("unauthorized")
+
+    inner = seen.pipeline(no_models).model(lambda: None)
+
+    @seen.pipeline().model
+    def outer():
+        with contextlib.suppress(Exception):
+            inner()
+        return "made up"
+
+    with pytest.raises(otelmw.Denied):
+        outer()
+    assert seen.outcomes() == [("unknown", "denied")]
+    assert seen.metric("otelmw_unpriced_calls_total") == 0
+
+
+def test_a_model_function_that_returns_an_inner_stream_ends_with_it(seen):
+    pipeline = seen.pipeline()
+
+    def source(ctx):
+        yield {"choices": [], "usage": {"prompt_tokens": 100, "completion_tokens": 10}}
+
+    @pipeline.model(model="gpt-4o")
+    def ask():
+        return Stream(
+            otelmw.ModelContext(otelmw.current().plan, "gpt-4o", "openai"), source
+        ).start()
+
+    stream = ask()
+    assert seen.spans == []
+    list(stream)
+    assert seen.span("chat gpt-4o").attributes["gen_ai.usage.input_tokens"] == 100
+    assert seen.metric("otelmw_unpriced_calls_total") == seen.metric("otelmw_calls_in_flight") == 0
+
+
+def test_recursion_and_other_tools_are_calls_of_their_own(seen):
+    pipeline = seen.pipeline()
+
+    @pipeline.tool
+    def countdown(n):
+        return n and countdown(n - 1)
+
+    seen.pipeline().executor(countdown).execute("countdown", {"n": 2})
+    assert len(seen.spans) == 3
+
+
+def test_a_runs_policy_binds_calls_of_other_pipelines_inside_it(seen):
+    lax_tool = seen.pipeline().tool(lambda: "ran")
+    with pytest.raises(otelmw.Denied):
+        seen.pipeline(deny).agent(lambda: lax_tool())()
+    assert lax_tool() == "ran"
+
+
+def test_a_middlewares_own_model_call_is_recorded_and_does_not_recurse(seen):
+    judge = seen.pipeline().model(model="judge")(chat_reply)
+
+    @otelmw.model_middleware
+    async def consult(ctx, call_next):
+        judge()
+        await call_next()
+
+    seen.pipeline(consult).model(model="main")(chat_reply)()
+    assert seen.tree() == [("chat main", "ok", [("chat judge", "ok", [])])]
+
+
+@pytest.mark.parametrize(("outer", "inner"), [(True, False), (False, True), (True, True)])
+def test_content_is_captured_only_if_all_ask(seen, outer, inner):
+    tool = seen.pipeline(capture_content=inner).tool(lambda text: text)
+    seen.pipeline(capture_content=outer).tool(tool)("marker")
+    assert ("marker" in seen.exported()) == (outer and inner)
