@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Awaitable, Callable, Mapping
 from concurrent.futures import Future
 from functools import cached_property
@@ -11,7 +10,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, TypeVar, overload
 
 from otelmw.core import waiting
 from otelmw.core.aborts import Tree
-from otelmw.core.request import CURRENT, REQUEST, Identity
+from otelmw.core.request import CURRENT, REQUEST, Identity, new_correlation_id
 from otelmw.core.signals import Layer, Outcome
 from otelmw.core.usage import Usage
 
@@ -89,7 +88,7 @@ class Context:
         if parent is None:
             self.caller = None
             self.tree = Tree()
-            self.correlation_id: str = request.correlation_id or os.urandom(16).hex()
+            self.correlation_id: str = request.correlation_id or new_correlation_id()
             self.metadata = {**request.metadata, "correlation_id": self.correlation_id}
             self.session_id = request.session_id
             return

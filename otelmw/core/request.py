@@ -5,6 +5,8 @@ from __future__ import annotations
 import asyncio
 import functools
 import inspect
+import os
+import random
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar, copy_context
@@ -54,6 +56,16 @@ class Request:
 NO_REQUEST = Request(Identity(), None, None, _NOTHING, _NOTHING, (), None)
 REQUEST: ContextVar[Request] = ContextVar("otelmw.request", default=NO_REQUEST)
 CURRENT: ContextVar[Context | None] = ContextVar("otelmw.call", default=None)
+
+
+# Not the shared generator, which applications seed, nor `os.urandom`, which drops the GIL.
+_ids = random.Random()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_ids.seed)
+
+
+def new_correlation_id() -> str:
+    return _ids.randbytes(16).hex()
 
 
 def current() -> Context | None:
