@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from otelmw.pii.context import digits, is_reference, stands_alone, subject, words_before
+from otelmw.pii.context import digits, is_reference, stands_alone, subject, words
 from otelmw.pii.rules import Candidate, Rule, when
 
 _BRANDS = re.compile(
@@ -39,9 +39,9 @@ def _is_card(found: Candidate) -> bool:
     if not _passes_luhn(number) or not stands_alone(found):
         return False
     if not _BRANDS.fullmatch(number):
-        return subject(words_before(found)) in _CARD_WORDS
+        return subject(found) in _CARD_WORDS
     # One number in ten passes the checksum, so at the rarer lengths a label overrules it.
-    return len(number) in (15, 16) or not is_reference(words_before(found))
+    return len(number) in (15, 16) or not is_reference(found)
 
 
 def _cards(run: Candidate) -> Iterator[Candidate]:
@@ -94,10 +94,11 @@ def _is_iban(found: Candidate) -> bool:
     """A mistyped IBAN still tells the account, so a label stands in for the checksum."""
     compact = found.value.replace(" ", "").replace("-", "")
     number = "".join(str(int(character, 36)) for character in compact[4:] + compact[:4])
-    return int(number) % 97 == 1 or subject(words_before(found)) == "iban"
+    return int(number) % 97 == 1 or subject(found) == "iban"
 
 
 _SSN_WORDS = frozenset({"ssn", "ssns", "ss", "security", "social", "itin", "tin"})
+_SSN_MENTION = re.compile(r"\b(?:ssn|social security)\b")
 _ISSUED = re.compile(r"(?!000|666)\d{3}([ -])(?!00)\d\d\1(?!0000)\d{4}")
 _DIGITS_BEFORE = re.compile(r"\d \Z")
 _DIGITS_AFTER = re.compile(r" \d")
@@ -106,14 +107,15 @@ _DIGITS_AFTER = re.compile(r" \d")
 def _is_ssn(found: Candidate) -> bool:
     if not stands_alone(found):
         return False
-    words = words_before(found)
-    if subject(words) in _SSN_WORDS or ("ssn" in words[-5:] and not is_reference(words)):
+    if subject(found) in _SSN_WORDS or (
+        _SSN_MENTION.search(" ".join(words(found.before(60)))) and not is_reference(found)
+    ):
         return True
     if " " in found.value and (
         _DIGITS_BEFORE.match(found.before(2)) or _DIGITS_AFTER.match(found.after(2))
     ):
         return False
-    return bool(_ISSUED.fullmatch(found.value)) and ("-" in found.value or not is_reference(words))
+    return bool(_ISSUED.fullmatch(found.value)) and ("-" in found.value or not is_reference(found))
 
 
 RULES = (

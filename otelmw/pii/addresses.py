@@ -4,7 +4,7 @@ import ipaddress
 import re
 from collections.abc import Iterator
 
-from otelmw.pii.context import subject, words_before
+from otelmw.pii.context import subject
 from otelmw.pii.rules import CASED, CASELESS, Candidate, Rule, when
 
 _LETTER = f"A-Za-z{CASED}"
@@ -29,7 +29,12 @@ def _is_ipv4(found: Candidate) -> bool:
         return False
     if found.after(1).isalpha() or _IPV4_BEFORE.search(found.before(12)):
         return False
-    return subject(words_before(found)) not in _VERSION_WORDS
+    return subject(found) not in _VERSION_WORDS
+
+
+# Slices (`a[1::2]`), scoped names (`Face::add`) and EUI-64 values parse as addresses too.
+_IPV6_SHAPE = re.compile(r"(?=.*\d)(?:\w{4}:|::ffff:|(?=.*\w{3})(?:\w*:){4})")
+_SUBSCRIPT = re.compile(r"[\w\])]\[")
 
 
 def _ipv6(run: Candidate) -> Iterator[Candidate]:
@@ -45,10 +50,7 @@ def _ipv6(run: Candidate) -> Iterator[Candidate]:
 
 
 def _is_ipv6(found: Candidate) -> bool:
-    # Slices (`a[1::2]`) and scoped names (`Face::add`) parse as addresses too.
-    if not re.match(r"(?=.*\d)(?:\w{4}:|::ffff:)", found.value) or found.after(2).startswith("]]"):
-        return False
-    if found.before(2).endswith("[") and found.before(2)[0].isalnum():
+    if not _IPV6_SHAPE.match(found.value) or _SUBSCRIPT.fullmatch(found.before(2)):
         return False
     try:
         ipaddress.IPv6Address(found.value)

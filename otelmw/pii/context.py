@@ -8,6 +8,7 @@ _JOINED_BEFORE = re.compile(r"(?:[A-Za-z0-9]|\d\.|[A-Za-z0-9][-_])\Z")
 _JOINED_AFTER = re.compile(r"[A-Za-z0-9]|\.\d|[-_][A-Za-z]{0,12}\d")
 _NAMED_BEFORE = re.compile(r"(?i)(?:\b|_)(?:ssn|card|cc|tel|phone|fax|iban)[-_]?\Z")
 _WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
+_CLAUSE_END = re.compile(r"[?!;,]|(?<!:)\n|(?<=[a-z]{4})\. ")
 _LINKS = frozenset({"number", "numbers", "no", "nr", "num", "is", "was", "of"})
 _REFERENCES = frozenset(
     """account amount asin balance batch booking build case code confirmation count ean id ids imei
@@ -25,19 +26,20 @@ def stands_alone(found: Candidate) -> bool:
     return not _JOINED_AFTER.match(found.text, found.end)
 
 
-def words_before(found: Candidate) -> list[str]:
-    """The last few words in lower case, with `snake_case` and `camelCase` taken apart."""
-    return " ".join(_WORD.findall(found.before(60))).lower().split()
+def words(text: str) -> list[str]:
+    """The words in lower case, with `snake_case` and `camelCase` taken apart."""
+    return " ".join(_WORD.findall(text)).lower().split()
 
 
-def subject(words: list[str]) -> str:
-    """What the words call the value after them: "order" in "the order number is"."""
-    return next((word for word in reversed(words) if word not in _LINKS), "")
+def subject(found: Candidate) -> str:
+    """What its own clause calls a value: "order" after "the order number is"."""
+    clause = words(_CLAUSE_END.split(found.before(40))[-1])
+    return next((word for word in reversed(clause) if word not in _LINKS), "")
 
 
-def is_reference(words: list[str]) -> bool:
-    """Whether the words call the value after them an order number, an amount or the like."""
-    return subject(words) in _REFERENCES
+def is_reference(found: Candidate) -> bool:
+    """Whether a value is called an order number, an amount or the like."""
+    return subject(found) in _REFERENCES and "caller" not in found.before(14).lower()
 
 
 def digits(text: str) -> str:

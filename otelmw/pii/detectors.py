@@ -18,9 +18,11 @@ _SURROGATE = re.compile("[\ud800-\udfff]")
 _PROTOCOL_VALUE = re.compile(
     r"(?:\w*[iI][dD]): (?:call|toolu|srvtoolu|fc|rs|msg|resp|chatcmpl)[_-][\w-]+"
     r"|(?:\w*signature|encrypted_content|data|blob|base64): [\w+/-]{64,}=*"
+    r"|(?:type|role|object|\w*_kind|finish_reason|stop_reason): [a-z_.]+"
     r"|\w*: data:[\w/+.-]+;base64,[\w+/]+=*",
     re.ASCII,
 )
+_STRUCTURAL = re.compile(r"[a-z_]*|-?\d{1,5}")
 
 Finder: TypeAlias = Callable[[str], Iterable[Any]]
 DetectorLike: TypeAlias = str | re.Pattern[str] | Finder
@@ -121,3 +123,7 @@ class Scanner:
             encodable = _SURROGATE.sub("\N{REPLACEMENT CHARACTER}", text)
             edits += (edit for finder in self.custom for edit in _edits(finder, encodable))
         return merge(edits) if len(edits) > 1 else edits
+
+    def find_in_word(self, word: str, label: str) -> list[Edit]:
+        """Search a key or a number, except plain field names and counts, which carry structure."""
+        return [] if _STRUCTURAL.fullmatch(word) else self.find(word, label)

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from otelmw.pii.context import digits, is_reference, stands_alone, words_before
+from otelmw.pii.context import digits, is_reference, stands_alone, words
 from otelmw.pii.rules import Candidate, Rule, when
 
 _EXTENSION = r"(?: ?(?:x|[eE]xt\.? ?)\d{1,6})?"
@@ -18,13 +18,16 @@ _PHONE_WORDS = frozenset(
 )
 _CONTACT_WORDS = frozenset(
     """call calls called calling ring rang text texts texted message messages contact contacted
-    reach reached reachable answer answering office""".split()  # noqa: SIM905
+    reach reached reachable answering""".split()  # noqa: SIM905
 )
 _FILLERS = frozenset(
     """number numbers no nr num nummer numero is was are s ist es est me us him her them you my our
     his their your the this a at on to from via or back new registered primary secondary home work
     directly please anytime be can""".split()  # noqa: SIM905
 )
+_POINTERS = frozenset({"at", "on", "to", "from", "via", "me", "us", "number", "no", "registered"})
+_TOPICS = _PHONE_WORDS | {"call", "reach"}
+_STREET_AFTER = re.compile(r" [A-Z][a-z]")
 _OWN_NUMBER = re.compile(r"\b(?:my|his|her|our|your|their) (?:new )?number(?: is| s)?\Z")
 _LABEL_AFTER = re.compile(r"(?i)[ -]?\(?(?:office|fax|mobile|cell|phone|home|work)\b(?! \w)")
 _TELLING = re.compile(
@@ -32,8 +35,15 @@ _TELLING = re.compile(
       | 0[1-9]\d{0,3}(?:[ ]?[/-][ ]?|[ ])\d{2,8}(?:[ -]\d{2,6}){0,3}    # 020 7946 0958
       | 00[1-9]\d{0,2}(?:[ -]\d{1,8}){2,5}                              # 0044 20 7946 0958
       | 0\d(?:\.\d\d){4}                                                # 01.84.17.61.18
-      | (?:1[ ])?[2-9]\d\d[ ][2-9]\d\d[ -]\d{4}                         # 415 555 2671
+      | (?:1[ ])?[2-9]\d\d[ ]\d{3}[ -]\d{4}(?<!000)                     # 415 555 2671
       | 1[3-9]\d[ -]\d{4}[ -]\d{4}                                      # 138 0013 8000
+    """,
+    re.VERBOSE,
+)
+_LOOK_ALIKE = re.compile(
+    r"""\d{5}-\d{4}\b                                                   # ZIP+4
+      | \d{3,5}[ ]\d{3,4}[ ][A-Z][a-z]                                  # house numbers
+      | \((?:19|20)\d\d\) | 0\d[/-](?:19|20)\d\d[ ]                     # a year, then a figure
     """,
     re.VERBOSE,
 )
@@ -45,12 +55,12 @@ _OTHER_NUMBER = re.compile(
       | [012]\d\.?[0-5][05][ ]?-[ ]?[012]\d\.?[0-5][05]\Z               # opening hours
       | \d+\.\d+\Z                                                      # decimals
       | [1-9]\d{0,2}(?:[ .]\d{3})*[ .]000\Z                             # round amounts
-      | \d{5}-\d{4}\Z(?<!\d{6}-\d{4})                                   # ZIP+4
     """,
     re.VERBOSE,
 )
 _UNIT_AFTER = re.compile(r"(?i):\d|,\d\d\b| ?(?:[%$]|(?:usd|eur|gbp|ms|bytes|tokens|times)\b)")
-_DECIMAL = re.compile(r"\+\d{1,3}\.\d{1,8}(?: .*)?|\+\d+\.\d{1,2}")
+_AMOUNT = re.compile(r"\+(?:\d{1,3}\.\d{1,8}(?: .*)?|\d+\.\d{1,2}|\d\d?(?:[ .]\d{3}){2})")
+_LISTED = re.compile(r"[\d(](?:(?! [-/] ).)*")
 _GROUP = re.compile(r"[^ ]+")
 _EXTENSION_START = re.compile(r" ?[xeE]")
 
@@ -73,32 +83,31 @@ def _international(found: Candidate) -> Iterator[Candidate]:
 
 
 def _is_signed_amount(found: Candidate, number: str) -> bool:
-    if _DECIMAL.fullmatch(number) or _UNIT_AFTER.match(found.text, found.end):
+    if _AMOUNT.fullmatch(number) or _UNIT_AFTER.match(found.text, found.end):
         return True
     short = len(digits(number)) < 10
     return short and bool(number.startswith("+ ") or _OTHER_NUMBER.match(number, 1))
 
 
 def _is_american(found: Candidate) -> bool:
-    return stands_alone(found) and not _is_other_reference(words_before(found))
+    return stands_alone(found) and ("(" in found.value or not is_reference(found))
 
 
-def _is_other_reference(words: list[str]) -> bool:
-    return is_reference(words) and words[-2:] != ["caller", "id"]
-
-
-def _is_introduced(found: Candidate, words: list[str], grouped: bool) -> bool:
+def _is_introduced(found: Candidate, grouped: bool) -> bool:
     """Whether the words around a number say that it is a phone number."""
-    if _LABEL_AFTER.match(found.text, found.end) or _OWN_NUMBER.search(" ".join(words[-4:])):
+    before = ["", *words(found.before(60))]
+    if _LABEL_AFTER.match(found.text, found.end) or _OWN_NUMBER.search(" ".join(before[-4:])):
         return True
-    nearest = next((word for word in reversed(words) if word not in _FILLERS), "")
-    if nearest in _PHONE_WORDS:
+    nearest = next(word for word in reversed(before) if word not in _FILLERS)
+    if nearest in _PHONE_WORDS or before[-1] in ("call", "contact"):
         return True
-    if nearest in _CONTACT_WORDS:
-        return grouped or nearest != words[-1] or (nearest in ("call", "text", "contact"))
-    if not grouped or not words or words[-1] not in ("at", "on", "is", "or"):
+    if nearest in _CONTACT_WORDS and before[-1] in _POINTERS:
+        return True
+    if not grouped or _STREET_AFTER.match(found.text, found.end):
         return False
-    return any(word in _PHONE_WORDS or word in ("call", "reach") for word in words)
+    if before[-1] in ("office", "home", "work", "called"):
+        return True
+    return before[-1] in ("at", "on", "is", "or") and not _TOPICS.isdisjoint(before)
 
 
 def _is_national(found: Candidate) -> bool:
@@ -108,10 +117,10 @@ def _is_national(found: Candidate) -> bool:
         return False
     if found.before(1) == "$" or _UNIT_AFTER.match(found.text, found.end):
         return False
-    words = words_before(found)
-    if count >= (8 if "(" in number else 9) and _TELLING.fullmatch(number):
-        return not _is_other_reference(words)
-    return _is_introduced(found, words, grouped=count < len(number))
+    telling = count >= (8 if "(" in number else 9) and _TELLING.fullmatch(number)
+    if telling and not _LOOK_ALIKE.match(found.text, found.start):
+        return not is_reference(found)
+    return _is_introduced(found, grouped=count < len(number))
 
 
 def _national(found: Candidate) -> Iterator[Candidate]:
@@ -119,7 +128,7 @@ def _national(found: Candidate) -> Iterator[Candidate]:
     if _is_national(found):
         yield found
     elif " / " in found.value or " - " in found.value:
-        for listed in re.finditer(r"[^ ](?:(?! [-/] ).)*", re.sub(" [-/] ", "\n\n\n", found.value)):
+        for listed in _LISTED.finditer(found.value):
             if _is_national(part := found.part(*listed.span())):
                 yield part
 

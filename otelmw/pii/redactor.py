@@ -49,7 +49,7 @@ class Redactor:
         return apply(text, self._find(text, place.label))
 
     def _word(self, text: str, label: str) -> str:
-        return apply(text, self._scanner.find(text, label))
+        return apply(text, self._scanner.find_in_word(text, label))
 
 
 def _listed(items: Iterable[T]) -> Iterable[T]:

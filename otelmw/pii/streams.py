@@ -15,7 +15,16 @@ from otelmw.pii.walk import Fields, Place, Walk
 Find = Callable[[str, str], list[Edit]]
 
 # These tell apart parallel choices, content blocks and tool calls.
-_INDEXES = ("index", "output_index", "content_index", "summary_index", "choice_index")
+_INDEXES = (
+    "index",
+    "output_index",
+    "content_index",
+    "summary_index",
+    "tool_call_index",
+    "tool_call_choice_index",
+)
+# A host that wraps a provider's chunk may leave the index in one of these.
+_SIDECARS = ("additional_properties", "raw_representation")
 # A block's first piece and its later ones come in differently named envelopes.
 _ENVELOPES = frozenset({"part", "delta", "content_block"})
 _TEXT_KEY = re.compile(r"|.*(?:text|content|delta|args|arguments|json|thinking|token|data|chunk)")
@@ -31,14 +40,16 @@ class _Piece:
     masked: str
 
 
-def _get(holder: object, name: str) -> object:
-    if isinstance(holder, Mapping):
-        return holder.get(name)
-    return getattr(holder, "__dict__", {}).get(name)
+def _state(holder: object) -> Mapping[Any, Any]:
+    return holder if isinstance(holder, dict) else getattr(holder, "__dict__", {})
 
 
 def _indexes(holder: object) -> tuple[object, ...]:
-    return tuple(index for name in _INDEXES if isinstance(index := _get(holder, name), int))
+    for source in (holder, *filter(None, map(_state(holder).get, _SIDECARS))):
+        state = _state(source)
+        if found := [state[name] for name in _INDEXES if isinstance(state.get(name), int)]:
+            return tuple(found)
+    return ()
 
 
 def _lane(place: Place) -> Hashable:
@@ -58,7 +69,7 @@ def _lane(place: Place) -> Hashable:
 
 
 def _is_closing(chunk: object) -> bool:
-    kind = _get(chunk, "type")
+    kind = _state(chunk).get("type")
     return bool(_CLOSING.search(kind if isinstance(kind, str) else type(chunk).__name__))
 
 

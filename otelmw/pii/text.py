@@ -3,7 +3,8 @@
 import json
 import re
 from bisect import bisect_left
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
+from functools import lru_cache
 
 from otelmw.pii.detectors import Scanner
 from otelmw.pii.edits import REDACTED, Edit, apply, merge, numbered
@@ -30,8 +31,15 @@ def _is_json(text: str) -> bool:
     return True
 
 
+@lru_cache(maxsize=4096)
+def _character(escape: str) -> str:
+    return str(json.loads(f'"{escape}"'))
+
+
 def _unescape(text: str) -> str:
-    return _ESCAPE.sub(lambda escape: _DECODER.raw_decode(f'"{escape[0]}"')[0], text)
+    if "\\" not in text:
+        return text
+    return _ESCAPE.sub(lambda escape: _character(escape[0]), text)
 
 
 def _escaped(edits: list[Edit], text: str, offset: int = 0) -> list[Edit]:
@@ -71,22 +79,20 @@ class _Level:
 
 class TextFinder:
     def __init__(self, scanner: Scanner, fields: Fields) -> None:
-        self._scan: Callable[[str, str], list[Edit]] = scanner.find
+        self._scanner = scanner
         self._fields = fields
 
-    def find(self, text: str, label: str = "") -> list[Edit]:
+    def find(self, text: str, label: str = "", levels: int = _ESCAPE_LEVELS) -> list[Edit]:
         """Edits in order. `label` is the key that the text stands under."""
-        if _is_json(text):
-            return list(self._in_json(text, label))
+        if levels and _is_json(text):
+            return list(self._in_json(text, label, levels - 1))
         return self._in_prose(text, label, _ESCAPE_LEVELS)
 
     def _in_prose(self, text: str, label: str, levels: int) -> list[Edit]:
-        if levels and "\\" in text and len(plain := _unescape(text)) < len(text):
+        if levels and len(plain := _unescape(text)) < len(text):
             edits = _escaped(self._in_prose(plain, label, levels - 1), text)
-            # Escapes are a guess in prose: the `\n` of `CORP\nina@example.com` is none.
-            edits += self._scan(text, label) if '"' not in text and not edits else ()
         else:
-            edits = self._scan(text, label)
+            edits = self._scanner.find(text, label)
         return merge([*self._members(text), *edits]) if self._fields else edits
 
     def _members(self, text: str) -> Iterator[Edit]:
@@ -98,11 +104,11 @@ class TextFinder:
                 yield (edit := _field_value(text, position))
                 position = edit.end
 
-    def _in_json(self, text: str, label: str) -> Iterator[Edit]:
-        levels, position = [_Level(label)], 0
+    def _in_json(self, text: str, label: str, levels: int) -> Iterator[Edit]:
+        opened, position = [_Level(label)], 0
         while token := _TOKEN.search(text, position):
             string, colon, number = token.groups()
-            level, position = levels[-1], token.end()
+            level, position = opened[-1], token.end()
             if colon:
                 key = _unescape(string[1:-1])
                 yield from self._in_key(key, token, level.keys)
@@ -111,18 +117,18 @@ class TextFinder:
                     yield (edit := _field_value(text, position))
                     position = edit.end
             elif string:
-                edits = self.find(_unescape(string[1:-1]), level.value_label)
+                edits = self.find(_unescape(string[1:-1]), level.value_label, levels)
                 yield from _escaped(edits, string[1:-1], token.start() + 1)
             elif number:
-                if edits := self._scan(number, level.value_label):
+                if edits := self._scanner.find_in_word(number, level.value_label):
                     yield Edit(token.start(), position, f'"{apply(number, edits)}"')
             elif token[0] in "[{":
-                levels.append(_Level(level.value_label))
+                opened.append(_Level(level.value_label))
             else:
-                levels.pop()
+                opened.pop()
 
     def _in_key(self, key: str, token: re.Match[str], taken: set[str]) -> Iterator[Edit]:
-        if edits := self._scan(key, ""):
+        if edits := self._scanner.find_in_word(key, ""):
             key = numbered(apply(key, edits), taken, len(taken) + 1)
             yield Edit(*token.span(1), json.dumps(key))
         taken.add(key)
