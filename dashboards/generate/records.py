@@ -18,14 +18,13 @@ def pattern(variable: str) -> str:
     return f"`${{{variable}:regex}}`"
 
 
+def chosen(variable: str) -> str:
+    """Spans of the chosen agents or tools. "All" also keeps the spans that name none."""
+    return f'(span.gen_ai.{variable}.name =~ {pattern(variable)} || "" =~ {pattern(variable)})'
+
+
 def spans(title: str, about: str, conditions: list[str], columns: list[str]) -> table.Panel:
-    agent = pattern("agent")
-    conditions = [
-        f"resource.service.name =~ {pattern('service')}",
-        # A missing attribute matches no pattern, yet "All" must keep the calls outside any agent.
-        f'(span.gen_ai.agent.name =~ {agent} || "" =~ {agent})',
-        *conditions,
-    ]
+    conditions = [f"resource.service.name =~ {pattern('service')}", chosen("agent"), *conditions]
     columns = ["otelmw.outcome", *columns, "otelmw.tenant", "otelmw.correlation_id"]
     shown = ", ".join(["name", *(f"span.{column}" for column in columns)])
     query = tempo.Dataquery().query(f"{{ {' && '.join(conditions)} }} | select({shown})")

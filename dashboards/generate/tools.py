@@ -14,6 +14,7 @@ TROUBLE = {
     "failed": "Tool calls that raised, returned a failure or broke their result contract.",
 }
 TO_TOOL = links.to_traces("tools", tool=links.clicked("tool"), outcome="All")
+TO_ANY_OUTCOME = links.to_traces("tools", "tool", outcome="All")
 
 
 def calls(*matchers: str) -> str:
@@ -44,7 +45,7 @@ def overview() -> Panels:
             "Would be refused",
             "Refusals that were only recorded: the call went ahead.",
             q.count(refusals("false"), q.RANGE),
-        ),
+        ).links([TO_ANY_OUTCOME]),
     ]
 
 
@@ -100,19 +101,21 @@ def policy() -> Panels:
             'These calls went ahead. So did those with on_store_error="allow" in a store outage.',
             refusals("false"),
             columns,
-        ),
+        ).links([TO_ANY_OUTCOME]),
     ]
 
 
 def evidence() -> Panels:
+    # A span keeps the name that the model invented, where the metrics say __unknown__.
+    invented = f'"__unknown__" =~ {records.pattern("tool")} && span.otelmw.reason = "unknown_tool"'
     traces = records.spans(
-        "Recent denied and failed tool calls",
-        "Sampled tool calls with the outcomes chosen at the top.",
+        "Recent denied and failed calls",
+        "Sampled runs, model calls and tool calls with the outcomes chosen at the top.",
         [
-            f"span.gen_ai.tool.name =~ {records.pattern('tool')}",
+            f"({records.chosen('tool')} || ({invented}))",
             f"span.otelmw.outcome =~ {records.pattern('outcome')}",
         ],
-        ["otelmw.policy", "otelmw.reason"],
+        ["otelmw.policy", "otelmw.reason", "otelmw.would_refuse"],
     )
     return [traces, records.audit()]
 
