@@ -25,7 +25,8 @@ def merge(edits: Iterable[Edit]) -> list[Edit]:
 
 def apply(text: str, edits: Iterable[Edit]) -> str:
     """The edited text, or the same object if nothing changes. Edits past its end are ignored."""
-    parts, position = [], 0
+    parts: list[str] = []
+    position = 0
     for start, end, mask in edits:
         if start >= len(text):
             break

@@ -113,7 +113,9 @@ def _is_introduced(found: Candidate, grouped: bool) -> bool:
 def _is_national(found: Candidate) -> bool:
     number = _number(found)
     count = len(digits(number))
-    if not 7 <= count <= 15 or _OTHER_NUMBER.match(number) or not stands_alone(found):
+    if len(number) < 7 or not 6 <= count <= 15:
+        return False
+    if _OTHER_NUMBER.match(number) or not stands_alone(found):
         return False
     if found.before(1) == "$" or _UNIT_AFTER.match(found.text, found.end):
         return False

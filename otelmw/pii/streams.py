@@ -28,8 +28,10 @@ _SIDECARS = ("additional_properties", "raw_representation")
 # A block's first piece and its later ones come in differently named envelopes.
 _ENVELOPES = frozenset({"part", "delta", "content_block"})
 _TEXT_KEY = re.compile(r"|.*(?:text|content|delta|args|arguments|json|thinking|token|data|chunk)")
-_CLOSING = re.compile(r"(?i)(?:end|done|stop|completed)(?:event)?\Z")
+_CLOSING = re.compile(r"(?:[._](?:end|done|stop|completed)|(?:End|Done|Stop|Completed)Event)\Z")
 _PARSED_KEYS = frozenset({"args", "parsed", "parsed_arguments", "snapshot"})
+# Real chunks carry one or two pieces; the cap keeps the search for echoes linear.
+_MAX_SOURCES = 16
 
 
 @dataclass(slots=True)
@@ -159,7 +161,7 @@ def _mask_echoes(pieces: list[_Piece]) -> None:
     masked = [piece for piece in pieces if piece.masked != piece.text]
     for echo in pieces if masked else ():
         if echo.text and echo.masked == echo.text and _PARSED_KEYS.intersection(_keys(echo.place)):
-            for source in masked[:8]:
+            for source in masked[:_MAX_SOURCES]:
                 if source.text.endswith(echo.text) and not source.masked.endswith(echo.text):
                     kept = source.text[: -len(echo.text)]
                     echo.masked = source.masked.removeprefix(kept)

@@ -33,6 +33,21 @@ FOUND = {
     f"eyJ{TOKEN}.eyJ{TOKEN}.{TOKEN}|-----BEGIN RSA PRIVATE KEY-----\nProc-Type: 4,ENCRYPTED\n"
     f"DEK-Info: AES-128-CBC,00\n\n{TOKEN}\nAB==\n-----END RSA PRIVATE KEY-----",
 }
+OTHERS = (
+    "4111111111111112|4111 1111 1111 1112|order 482913570|order 415-555-2671|"
+    "order 4222222222222|order 112-4567890-1234567|invoice INV-2024-001234|"
+    "2024-05-15T15:00:00+05:30|01.02.2024 10:30|call me on 2024-05-15|call me on 05/15/2024|"
+    "call me on 01.02.24|office 2019-2024|1715785200123|1715785200|$1,234,567.89|1 299 000 EUR|"
+    "1.234.567,89|+1234567.89|up +12 345 678|3.14159265358979|v1.2.3.4|version 10.0.0.1|"
+    "Chrome/120.0.0.0|1.3.6.1.4.1|10.0.19045.3570|pkg==1.2.3.4|999.1.1.1|+37.774929 -122.419416|"
+    "37.7749, -122.4194|ISBN 978-0-306-40615-7|ZIP 02139-4307|12:30:45|00:1a:2b:3c:4d:5e|"
+    "a[1::2]|std::vector|logo@2x.png|react@18.2.0|the bearer certificate|1Z999AA10123456784|"
+    "sk-learn-tutorial-for-beginners|api_key=YOUR_API_KEY_GOES_HERE|gpt-4o-2024-08-06|"
+    "tool calls: 12345678|DE00370400440532013000|0.4111111111111111|100 200 3000|"
+    "credit_card_4421486|01 02 03 04 05 06 07 08|The answer is 1234567|"
+    "the office is at 1703 2202 Main St|03262 2437 Main St|the phone costs 1 299 999|"
+    "2024-05-15 15:00:00 +0000 2024|(2019) 123-145|05-2024 12345"
+)
 
 
 @pytest.mark.parametrize(
@@ -69,22 +84,7 @@ def test_matches_in_context(text, masked):
     assert redactor.text(text) == masked
 
 
-@pytest.mark.parametrize(
-    "text",
-    """4111111111111112|4111 1111 1111 1112|order 482913570|order 415-555-2671|order 4222222222222
-    order 112-4567890-1234567|invoice INV-2024-001234|2024-05-15T15:00:00+05:30|01.02.2024 10:30
-    call me on 2024-05-15|call me on 05/15/2024|call me on 01.02.24|office 2019-2024|1715785200123
-    1715785200|$1,234,567.89|1 299 000 EUR|1.234.567,89|+1234567.89|up +12 345 678|3.14159265358979
-    v1.2.3.4|version 10.0.0.1|Chrome/120.0.0.0|1.3.6.1.4.1|10.0.19045.3570|pkg==1.2.3.4|999.1.1.1
-    +37.774929 -122.419416|37.7749, -122.4194|ISBN 978-0-306-40615-7|ZIP 02139-4307|12:30:45
-    00:1a:2b:3c:4d:5e|a[1::2]|std::vector|logo@2x.png|react@18.2.0|the bearer certificate|1Z999AA10123456784
-    sk-learn-tutorial-for-beginners|api_key=YOUR_API_KEY_GOES_HERE|gpt-4o-2024-08-06|tool calls: 12345678
-    DE00370400440532013000|0.4111111111111111|100 200 3000|credit_card_4421486|01 02 03 04 05 06 07 08
-    The answer is 1234567|the office is at 1703 2202 Main St|03262 2437 Main St
-    the phone costs 1 299 999|2024-05-15 15:00:00 +0000 2024|(2019) 123-145|05-2024 12345""".replace(
-        "\n    ", "|"
-    ).split("|"),
-)
+@pytest.mark.parametrize("text", OTHERS.split("|"))
 def test_other_numbers_stay(text):
     assert redactor.text(text) is text
 

@@ -168,3 +168,8 @@ def test_parallel_tool_calls_are_kept_apart(size):
         assert texts == MASKED_ARGUMENTS
         shown = json.dumps(masked, default=vars)
         assert not any(part in shown for part in ('bo"', "bob", "b@e", "e.com", 'hu"', "unter"))
+
+
+def test_an_event_named_append_does_not_end_the_text():
+    chunks = [{"type": "append", "text": piece} for piece in split(TEXT, 5)]
+    assert "".join(chunk["text"] for chunk in redactor.chunks(chunks)) == MASKED
