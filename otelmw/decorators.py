@@ -81,6 +81,7 @@ class ModelTarget(_Conversation):
     ) -> None:
         super().__init__(plan, function)
         default = getattr(self.parameters.named.get("model"), "default", None)
+        plan.pricing.warm_up()
         self._fixed = model is not None
         self._model = checked_name(model, default if isinstance(default, str) else "unknown")
         self._provider = checked_name(provider, "unknown")

@@ -54,9 +54,7 @@ class Pipeline:
             raise ValueError(f"max_names must be a whole number above 0, not {max_names!r}")
         checked = [as_middleware(each) for each in middleware]
         pricing = Pricing(prices, tool_costs)
-        self._recorder = Recorder(
-            Audit(audit_arguments), meter_provider, capture_content, max_names
-        )
+        self._recorder = Recorder(Audit(audit_arguments), meter_provider, max_names)
         self._recorder.connect(tracer_provider, registry)
         self._plan = Plan(self._recorder, pricing, control_flow, capture_content)
         self._plan.own += checked

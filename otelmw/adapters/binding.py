@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from otelmw.adapters.coverage import ANY_NAME, Gap, Seam, UnguardedError, unbound
 from otelmw.core.context import Context
 from otelmw.core.globs import Globs
-from otelmw.core.middleware import ABILITIES
+from otelmw.core.middleware import ABILITIES, Middleware
 from otelmw.core.plan import Plan
 from otelmw.core.request import REQUEST
 from otelmw.core.signals import Denied
@@ -47,22 +47,29 @@ class Binding:
     def adopt(self, seams: Iterable[Seam]) -> None:
         """Raise `UnguardedError` for a gap, and export zeros for the tools."""
         every = list(seams)
-        if gaps := self._gaps(every, self.plan):
+        at_once = (seam for seam in every if not seam.on_use)
+        if gaps := self._gaps(at_once, [*self.plan.middleware, *REQUEST.get().middleware]):
             raise UnguardedError(gaps)
+        if any(seam.layer == "model" for seam in every):
+            self.plan.pricing.warm_up()
         for seam in every:
             if seam.layer == "tool" and seam.name != ANY_NAME and "observe" in seam.allows:
                 self.plan.observer.declare(seam.agent, seam.name)
 
+    def middleware_for(self, ctx: Context) -> list[Middleware]:
+        """All the middleware, of any layer, that is in force where `ctx` was made."""
+        plan, parent = self.plan, ctx.parent
+        if parent is not None and parent.running and parent.plan is not plan:
+            plan = parent.plan.around(plan, plan.observer)
+        return [*plan.middleware, *ctx.request.middleware]
+
     def refuse_gaps(self, ctx: Context, seams: Iterable[Seam]) -> None:
         """For gaps that show only in a call: `ctx`, not yet run, will be denied as `unguarded`."""
-        plan = self.plan
-        if ctx.parent is not None and ctx.parent.running and ctx.parent.plan is not plan:
-            plan = ctx.parent.plan.around(plan, plan.observer)
-        if gaps := self._gaps(seams, plan):
+        if gaps := self._gaps(seams, self.middleware_for(ctx)):
             ctx.latched = Denied("unguarded", str(UnguardedError(gaps)))
             ctx.policy = gaps[0].policies[0]
 
-    def _gaps(self, seams: Iterable[Seam], plan: Plan) -> list[Gap]:
+    def _gaps(self, seams: Iterable[Seam], middleware: list[Middleware]) -> list[Gap]:
         partial = [
             seam
             for seam in seams
@@ -70,5 +77,4 @@ class Binding:
             and seam.name not in self._unguarded
             and str(seam) not in self._unguarded
         ]
-        middleware = [*plan.middleware, *REQUEST.get().middleware] if partial else []
         return [Gap(seam, lacking) for seam in partial if (lacking := unbound(seam, middleware))]

@@ -25,6 +25,8 @@ class Seam:
     why: str = ""
     #: The run that it belongs to, for the zeros that known tools export.
     agent: str = ""
+    #: A gap here refuses the calls that use it, so wrapping does not raise for it.
+    on_use: bool = False
 
     def __str__(self) -> str:
         return f"{self.layer}:{self.name}"

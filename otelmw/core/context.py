@@ -30,8 +30,13 @@ class Context:
     operation: str
 
     # Defaults stand on the class, so that a call pays only for the fields it sets.
+    #: The run around this call, and the name of the innermost run. A twin is no run of its own.
+    caller: AgentContext | None = None
+    agent = ""
+    is_run = False
     native: Any = None
     provider = ""
+    call_id: str | None = None
     #: False for a tool name that the model invented.
     known = True
     session_id: str | None = None
@@ -76,7 +81,6 @@ class Context:
     chunks: list[Any] | None = None
     span: Any = None
     span_token: Any = None
-    sampled_trace: int | None = None
     site: Any = None
 
     def __init__(self, plan: Plan, name: str) -> None:
@@ -84,15 +88,14 @@ class Context:
         self.name = name
         self.request = request = REQUEST.get()
         self.parent = parent = CURRENT.get()
-        self.caller: AgentContext | None
         if parent is None:
-            self.caller = None
             self.tree = Tree()
             self.correlation_id: str = request.correlation_id or new_correlation_id()
             self.metadata = {**request.metadata, "correlation_id": self.correlation_id}
             self.session_id = request.session_id
             return
-        self.caller = parent.run
+        self.caller = parent if parent.is_run else parent.caller  # type: ignore[assignment]
+        self.agent = parent.agent
         self.tree = parent.tree
         self.correlation_id = parent.correlation_id
         self.metadata = parent.metadata.copy()
@@ -116,13 +119,8 @@ class Context:
 
     @property
     def run(self) -> AgentContext | None:
-        """The innermost run that this call belongs to. `caller` is the same, less a run itself."""
-        return self.caller
-
-    @property
-    def agent(self) -> str:
-        """The name of that run, or an empty string outside any."""
-        return "" if self.caller is None else self.caller.name
+        """The innermost run that this call is, or belongs to."""
+        return self if self.is_run else self.caller  # type: ignore[return-value]
 
     @cached_property
     def state(self) -> dict[object, Any]:
@@ -184,17 +182,10 @@ class AgentContext(Context):
         self, plan: Plan, name: str, messages: Any = None, options: dict[str, Any] | None = None
     ) -> None:
         Context.__init__(self, plan, name)
+        self.agent, self.is_run = name, True
         self.messages = messages
         self.options = {} if options is None else options
         self.state = {}  # made now, since parallel calls would race to make it
-
-    @property
-    def run(self) -> AgentContext | None:
-        return self if self.twin_of is None else self.caller
-
-    @property
-    def agent(self) -> str:
-        return self.name
 
 
 class ModelContext(Context):
@@ -232,7 +223,6 @@ class ToolContext(Context):
 
     layer = "tool"
     operation = "execute_tool"
-    call_id: str | None = None
     #: The schema, or a function that builds it when a middleware asks.
     schema_source: Schema | Callable[[], Schema | None] | None = None
     #: USD per call, or a function of this context. None leaves it to `tool_costs`.

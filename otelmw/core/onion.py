@@ -82,7 +82,8 @@ async def run(ctx: Context, operation: Operation, awaited: bool) -> Any:
             CURRENT.reset(token)
         except ValueError:  # a dropped task is being collected, in another context
             pass
-        observer.leave(ctx)
+        if ctx.span_token is not None:
+            observer.leave(ctx.span_token)
         _end(ctx)
 
 
@@ -90,28 +91,23 @@ def _arrange(ctx: Context) -> None:
     """Find the call's middleware: its own, that of the pipelines around it, and the request's."""
     plan, parent = ctx.plan, ctx.parent
     ran = None
-    # A call that a middleware makes is not inside the parent's operation, and inherits nothing.
-    if parent is not None and parent.running:
-        if parent.plan is not plan:
-            plan = ctx.plan = parent.plan.around(plan, plan.observer)
-        if parent.layer == ctx.layer and ctx.continues(parent):
-            ran = _join(ctx, parent)
-    if parent is not None and parent.deadline is not None:
+    if parent is not None:
         ctx.deadline = parent.deadline
-    if plan.captures:
-        ctx.captures = True
-    chain = plan.chains.get((ctx.layer, ctx.name)) or plan.build_chain(ctx.layer, ctx.name)
-    if ctx.request.middleware or ran is not None:
+        # A call that a middleware makes is not inside the operation, and inherits nothing more.
+        if parent.plan is not plan and parent.running:
+            plan = ctx.plan = parent.plan.around(plan, plan.observer)
+        if type(parent) is type(ctx) and parent.running and ctx.continues(parent):
+            ran = _join(ctx, parent)
+    ctx.captures = plan.captures
+    ctx.chain = plan.chains.get((ctx.layer, ctx.name)) or plan.build_chain(ctx.layer, ctx.name)
+    if ran or ctx.request.middleware:
         added = (one for one in ctx.request.middleware if one.applies_to(ctx.layer, ctx.name))
-        members = (*chain.members, *added)
-        if members or ran:
-            chain = Chain(members, is_tool=ctx.layer == "tool", ran=ran or ())
-    ctx.chain = chain
+        ctx.chain = Chain((*ctx.chain.members, *added), is_tool=ctx.layer == "tool", ran=ran or ())
     ctx.started = perf_counter()
 
 
 def _join(twin: Context, outer: Context) -> tuple[Any, ...]:
-    twin.twin_of, twin.span = outer, outer.span
+    twin.twin_of, twin.span, twin.is_run, twin.agent = outer, outer.span, False, outer.agent
     outer.twins += (twin,)
     wrapper: Context | None = outer
     while wrapper is not None:
@@ -215,7 +211,7 @@ def _end(ctx: Context) -> None:
     ctx.duration = perf_counter() - ctx.started
     outer = ctx.twin_of
     if outer is None:
-        if ctx.caller is not None and ctx.layer != "agent":
+        if ctx.caller is not None and not ctx.is_run:
             totals.add_to_runs(ctx)
         ctx.plan.observer.end(ctx)
         return

@@ -20,14 +20,18 @@ _MAX_CACHED_CHAINS = 4096
 class Observer(Hashable, Protocol):
     """Telemetry. None of it raises."""
 
-    start: Callable[[Context], None]
-    #: The operation has returned or raised: judge its value and price it.
-    attempted: Callable[[Context], None]
-    #: Undoes what `start` did to the caller's context variables.
-    leave: Callable[[Context], None]
-    end: Callable[[Context], None]
-    #: Exports zeros for an (agent, tool) that has not been called yet.
-    declare: Callable[[str, str], None]
+    #: Takes `ctx.span_token`, and undoes what `start` did to the caller's context variables.
+    leave: Callable[[Any], None]
+
+    def start(self, ctx: Context) -> None: ...
+
+    def attempted(self, ctx: Context) -> None:
+        """The operation has returned or raised: judge its value and price it."""
+
+    def end(self, ctx: Context) -> None: ...
+
+    def declare(self, agent: str, tool: str) -> None:
+        """Export zeros for a tool that has not been called yet."""
 
     def watch(self, ctx: Context) -> Callable[[Any], object]:
         """A reader for one attempt's chunks. It returns whether a chunk carries output."""
@@ -39,6 +43,8 @@ class Pricing(Protocol):
     def charge(self, ctx: Any) -> None: ...
 
     def declare(self, tool: str, price: Any) -> None: ...
+
+    def warm_up(self) -> None: ...
 
     def merged(self, inner: Any) -> Self: ...
 
@@ -65,6 +71,8 @@ class Plan:
 
     @property
     def middleware(self) -> list[Middleware]:
+        if len(self.parts) == 1:
+            return self.own
         return [member for part in self.parts for member in part.own]
 
     def build_chain(self, layer: Layer, name: str) -> Chain:

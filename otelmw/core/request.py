@@ -15,6 +15,7 @@ from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar, cast
 
 from otelmw.core.middleware import Middleware, MiddlewareLike, as_middleware
+from otelmw.core.text import exportable
 
 if TYPE_CHECKING:
     from otelmw.core.context import Context
@@ -51,6 +52,11 @@ class Request:
     middleware: tuple[Middleware, ...]
     # Where per-request limits keep their counts. None outside any request.
     state: dict[object, Any] | None = field(repr=False)
+    tenant_label: str = field(init=False, repr=False)
+
+    def __post_init__(self) -> None:
+        self.tenant_label = exportable(self.identity.tenant or "")
+        self.correlation_id = self.correlation_id and exportable(self.correlation_id)
 
 
 NO_REQUEST = Request(Identity(), None, None, _NOTHING, _NOTHING, (), None)

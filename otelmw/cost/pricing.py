@@ -35,18 +35,24 @@ class Pricing:
         self._patterns = [(Globs([key], "tool_costs"), key) for key in self._tool_costs]
         self._listed = functools.lru_cache(_MAX_DECLARED)(self._find_listed)
         self._declared: dict[str, ToolCost] = {}
+        self._prices_tools = bool(self._patterns)
 
     def merged(self, inner: Pricing) -> Pricing:
         """Both sets of prices. The outer pipeline's win, since its budgets reserved by them."""
         tool_costs = self._tool_costs | inner._tool_costs | self._tool_costs
         both = Pricing(inner._prices | self._prices, tool_costs)
-        both._declared = inner._declared | self._declared
+        for tool, price in (inner._declared | self._declared).items():
+            both.declare(tool, price)
         return both
+
+    def warm_up(self) -> None:
+        """Load the price list now, or the first model call would stall for a third of a second."""
+        self._book.cost("openai", "gpt-4o", Usage())
 
     def declare(self, tool: str, price: ToolCost) -> None:
         """Remember a decorated tool's cost, for hosts that show its name but not its function."""
         if len(self._declared) < _MAX_DECLARED:
-            self._declared[tool] = price
+            self._declared[tool], self._prices_tools = price, True
 
     def quote(self, ctx: Context, usage: Usage | None) -> float | None:
         if not isinstance(ctx, ToolContext):
@@ -59,19 +65,20 @@ class Pricing:
         return checked_amount(f"the cost of {ctx.name}", price(ctx)) if callable(price) else price
 
     def charge(self, ctx: Context) -> None:
-        if not ctx.executed or ctx.layer == "agent":
+        if not ctx.executed:
             return
-        # Cleared first, so that a bad figure from the application is never left standing.
-        given, usage, ctx.cost, ctx.usage = ctx.cost, ctx.usage, None, None
-        if isinstance(ctx, ModelContext):
-            self._charge_model(ctx, given, usage)
-        elif given is not None:
-            ctx.cost = checked_amount("cost", given)
-        elif ctx.outcome != "paused":  # the call that resumes it is charged
-            ctx.cost = self.quote(ctx, None)
+        if type(ctx) is ModelContext:
+            self._charge_model(ctx)
+        elif type(ctx) is ToolContext:
+            if (given := ctx.cost) is not None:
+                ctx.cost = None  # cleared first, so that a bad figure is never left standing
+                ctx.cost = checked_amount("cost", given)
+            elif (ctx.price is not None or self._prices_tools) and ctx.outcome != "paused":
+                ctx.cost = self.quote(ctx, None)  # a paused call is charged when it resumes
 
-    def _charge_model(self, ctx: ModelContext, cost: float | None, usage: Usage | None) -> None:
-        partly_unpriced, ctx.unpriced = ctx.unpriced, "no_usage"
+    def _charge_model(self, ctx: ModelContext) -> None:
+        cost, usage, partly_unpriced = ctx.cost, ctx.usage, ctx.unpriced
+        ctx.cost, ctx.usage, ctx.unpriced = None, None, "no_usage"  # stands if what follows raises
         reply = read_reply(ctx.result) if ctx.reader is None else ctx.reader.reply
         if reply is not None:
             ctx.response_id = ctx.response_id or reply.id

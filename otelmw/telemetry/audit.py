@@ -12,15 +12,19 @@ from opentelemetry.trace import INVALID_SPAN
 
 from otelmw.core.context import Context, ToolContext
 from otelmw.core.globs import Globs
-from otelmw.core.signals import ERROR_OUTCOMES
+from otelmw.core.signals import ERROR_OUTCOMES, OUTCOMES
+from otelmw.core.text import exportable
 from otelmw.telemetry.content import excerpt
-from otelmw.telemetry.text import exportable
 
 VERSION = 1
 AuditArguments = Mapping[str, Iterable[str]] | Iterable[str]
 
 logger = logging.getLogger("otelmw.audit")
 logger.addHandler(logging.NullHandler())
+is_wanted = logger.isEnabledFor
+LEVELS: dict[str | None, int] = {
+    outcome: logging.WARNING if outcome in ERROR_OUTCOMES else logging.INFO for outcome in OUTCOMES
+}
 
 _encode = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 
@@ -34,15 +38,13 @@ class Audit:
             if names
         ]
 
-    def end(self, ctx: Context) -> None:
-        level = logging.WARNING if ctx.outcome in ERROR_OUTCOMES else logging.INFO
-        if logger.isEnabledFor(level):
-            span = (ctx.span or INVALID_SPAN).get_span_context()
-            line = _encode(self._record(ctx, span))
-            # Made directly, since `logger.log` would search the stack for a caller.
-            record = logger.makeRecord(logger.name, level, __file__, 0, line, (), None)
-            record.span_context = span
-            logger.handle(record)
+    def write(self, ctx: Context) -> None:
+        span = (ctx.span or INVALID_SPAN).get_span_context()
+        line = _encode(self._record(ctx, span))
+        # Made directly, since `logger.log` would search the stack for a caller.
+        record = logger.makeRecord(logger.name, LEVELS[ctx.outcome], __file__, 0, line, (), None)
+        record.span_context = span
+        logger.handle(record)
 
     def _record(self, ctx: Context, span: Any) -> dict[str, Any]:
         identity, is_tool = ctx.identity, isinstance(ctx, ToolContext)

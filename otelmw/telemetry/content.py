@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
 from otelmw.core.context import Context, ToolContext
-from otelmw.telemetry.text import exportable
+from otelmw.core.text import exportable
 
 if TYPE_CHECKING:
     from otelmw.pii import Redactor
@@ -19,7 +19,7 @@ _MAX_DEPTH = 16
 
 
 def capture(ctx: Context) -> None:
-    if not ctx.captures or not ctx.span.is_recording():
+    if not ctx.span.is_recording():
         return
     # The pipeline's own redactors too, since a call may be refused before it reaches them.
     own = (getattr(member, "redactor", None) for member in ctx.plan.middleware)

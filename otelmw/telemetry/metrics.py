@@ -10,9 +10,9 @@ from prometheus_client import REGISTRY, CollectorRegistry
 
 from otelmw.core.context import Context
 from otelmw.core.signals import LAYERS, OUTCOMES, Layer, Refusal
+from otelmw.core.text import exportable
 from otelmw.core.totals import tally
 from otelmw.telemetry.series import Family, SharedFamily
-from otelmw.telemetry.text import exportable
 
 OVERFLOW = "__overflow__"
 UNKNOWN = "__unknown__"
@@ -26,19 +26,71 @@ _TOOL_BOUNDS = (0.005, 0.025, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300, 900)
 _TOKEN_TYPES = ("input", "cache_read", "cache_write", "output", "reasoning")
 
 
-class _Site:
+class Site:
     """The series of one agent, model or tool, found once so that a call only adds to them."""
 
     def __init__(self, metrics: Metrics, layer: Layer, agent: str, provider: str, name: str):
         self.agent, self.provider, self.name = agent, provider, name
+        self._metrics = metrics
         by_layer = {"agent": (agent,), "model": (agent, provider, name), "tool": (agent, name)}
-        self.labels = labels = by_layer[layer]
-        self.calls = {each: metrics.calls[layer].get(*labels, each) for each in OUTCOMES}
-        self.duration = metrics.durations[layer].get(*labels)
-        self.in_flight = metrics.in_flight.get(layer)
-        self.costs: dict[str, Any] = {}
-        if layer == "model":
-            self.tokens = [metrics.tokens.get(*labels, kind) for kind in _TOKEN_TYPES]
+        self._labels = labels = by_layer[layer]
+        self._calls = {each: metrics.calls[layer].get(*labels, each) for each in OUTCOMES}
+        self._duration = metrics.durations[layer].get(*labels)
+        in_flight = metrics.in_flight.get(layer)
+        self.enter, self._leave = in_flight.inc, in_flight.dec
+        self._costs: dict[str, Any] = {}
+        kinds = _TOKEN_TYPES if layer == "model" else ()
+        self._tokens = [metrics.tokens.get(*labels, kind) for kind in kinds]
+
+    def end(self, ctx: Any) -> None:
+        self._leave()
+        with tally:
+            self._calls[ctx.outcome].value += 1
+            if ctx.executed:
+                self._duration.observe(ctx.duration, ctx.span)
+            if self._tokens:
+                self._end_model(ctx)
+            if ctx.cost is not None and not ctx.is_run:
+                tenant = ctx.request.tenant_label
+                (self._costs.get(tenant) or self._cost_series(ctx, tenant)).value += ctx.cost
+            if ctx.policy is not None or ctx.unenforced:
+                self._count_refusals(ctx)
+
+    def _end_model(self, ctx: Context) -> None:
+        if (usage := ctx.usage) is not None:
+            plain, read, write, output, reasoning = self._tokens
+            uncached, visible = usage.input_tokens, usage.output_tokens
+            if usage.cache_read_tokens or usage.cache_write_tokens or usage.reasoning_tokens:
+                read.value += usage.cache_read_tokens
+                write.value += usage.cache_write_tokens
+                reasoning.value += usage.reasoning_tokens
+                uncached -= usage.cache_read_tokens + usage.cache_write_tokens
+                visible -= usage.reasoning_tokens
+            plain.value += uncached
+            output.value += visible
+        if ctx.unpriced:
+            self._metrics.unpriced.get(self.provider, self.name, ctx.unpriced).value += 1
+        if ctx.first_chunk is not None:
+            self._metrics.first_chunk.get(*self._labels).observe(ctx.first_chunk, ctx.span)
+
+    def _cost_series(self, ctx: Context, tenant: str) -> Any:
+        tenant = self._metrics.tenant("cost", tenant, self)
+        self._costs[tenant] = self._metrics.cost.get(
+            self.agent, _label(tenant), ctx.layer, self.name
+        )
+        return self._costs[tenant]
+
+    def _count_refusals(self, ctx: Context) -> None:
+        metrics = self._metrics
+        refusals = [(policy, reason, "false") for policy, reason in ctx.unenforced]
+        if ctx.policy is not None and isinstance(ctx.latched, Refusal):
+            refusals.append((ctx.policy, ctx.latched.reason, "true"))
+        for policy, reason, enforced in refusals:
+            if not metrics.admits("reasons", (self, policy, reason), 2 * metrics.max_names):
+                policy = reason = OVERFLOW
+            tenant = metrics.tenant("refusals", ctx.request.tenant_label, (self, policy, reason))
+            labels = _label(tenant), ctx.layer, self.name, _label(policy), _label(reason), enforced
+            metrics.refusals.get(self.agent, *labels).value += 1
 
 
 class Metrics:
@@ -80,89 +132,40 @@ class Metrics:
         self.errors = new("counter", "internal_errors", "Contained telemetry faults.", "component")
         for each in LAYERS:
             self.in_flight.get(each)
-        self._sites: dict[tuple[Layer, str, str, str], _Site] = {}
+        self._sites: dict[tuple[Layer, str, str, str], Site] = {}
         self._admitted: dict[str, set[object]] = {}
 
-    def start(self, ctx: Context) -> None:
-        key = ctx.layer, ctx.agent, ctx.provider, ctx.name if ctx.known else UNKNOWN
+    def site(self, ctx: Context) -> Site:
+        layer, agent, provider = ctx.layer, ctx.agent, ctx.provider
+        name = ctx.name if ctx.known else UNKNOWN
+        # Agents and models have more series each than tools, and there are fewer of them.
+        few = max(self.max_names // 5, 1)
         with tally:
-            site = ctx.site = self._sites.get(key) or self._new_site(*key)
-            site.in_flight.inc(1)
-
-    def end(self, ctx: Context) -> None:
-        site: _Site = ctx.site
-        with tally:
-            site.in_flight.inc(-1)
-            site.calls[ctx.outcome or "failed"].inc(1)
-            if ctx.executed:
-                site.duration.observe(ctx.duration, ctx.sampled_trace)
-            if ctx.layer == "model":
-                self._end_model(ctx, site)
-            if ctx.cost is not None and ctx.layer != "agent":
-                tenant = ctx.request.identity.tenant or ""
-                (site.costs.get(tenant) or self._cost_series(ctx, site, tenant)).inc(ctx.cost)
-            if ctx.policy is not None and isinstance(ctx.latched, Refusal):
-                self._count_refusal(ctx, site, ctx.policy, ctx.latched.reason, "true")
-            for policy, reason in ctx.unenforced:
-                self._count_refusal(ctx, site, policy, reason, "false")
+            if not self.admits(
+                layer, (agent, provider, name), self.max_names if layer == "tool" else few
+            ):
+                # What is over the limit keeps its agent if it can, so that alerts still name one.
+                if layer == "agent" or not self.admits("overflowing agents", agent, few):
+                    agent = OVERFLOW
+                provider, name = provider and OVERFLOW, OVERFLOW
+            key = layer, _label(agent), _label(provider), _label(name)
+            return self._sites.get(key) or self._sites.setdefault(key, Site(self, *key))
 
     def declare(self, agent: str, tool: str) -> None:
         with tally:
-            if self._admits("declared", (agent, tool), self.max_names):
+            if self.admits("declared", (agent, tool), self.max_names):
                 for outcome in OUTCOMES:
                     self.calls["tool"].get(_label(agent), _label(tool), outcome)
 
     def fault(self, component: str) -> None:
         with tally:
-            self.errors.get(component).inc(1)
+            self.errors.get(component).value += 1
 
-    def _end_model(self, ctx: Context, site: _Site) -> None:
-        if (usage := ctx.usage) is not None:
-            plain, read, write, output, reasoning = site.tokens
-            plain.inc(usage.input_tokens - usage.cache_read_tokens - usage.cache_write_tokens)
-            output.inc(usage.output_tokens - usage.reasoning_tokens)
-            if usage.cache_read_tokens or usage.cache_write_tokens or usage.reasoning_tokens:
-                read.inc(usage.cache_read_tokens)
-                write.inc(usage.cache_write_tokens)
-                reasoning.inc(usage.reasoning_tokens)
-        if ctx.unpriced:
-            self.unpriced.get(site.provider, site.name, ctx.unpriced).inc(1)
-        if ctx.first_chunk is not None:
-            self.first_chunk.get(*site.labels).observe(ctx.first_chunk, ctx.sampled_trace)
-
-    def _new_site(self, layer: Layer, agent: str, provider: str, name: str) -> _Site:
-        # Agents and models have more series each than tools, and there are fewer of them.
-        few = max(self.max_names // 5, 1)
-        limit = self.max_names if layer == "tool" else few
-        if not self._admits(layer, (agent, provider, name), limit):
-            # What is over the limit keeps its agent if it can, so that alerts still name one.
-            if layer == "agent" or not self._admits("overflowing agents", agent, few):
-                agent = OVERFLOW
-            provider, name = provider and OVERFLOW, OVERFLOW
-        key = layer, agent, provider, name
-        if key not in self._sites:
-            self._sites[key] = _Site(self, layer, _label(agent), _label(provider), _label(name))
-        return self._sites[key]
-
-    def _cost_series(self, ctx: Context, site: _Site, tenant: str) -> Any:
-        tenant = self._tenant("cost", tenant, site)
-        site.costs[tenant] = self.cost.get(site.agent, _label(tenant), ctx.layer, site.name)
-        return site.costs[tenant]
-
-    def _count_refusal(
-        self, ctx: Context, site: _Site, policy: str, reason: str, enforced: str
-    ) -> None:
-        if not self._admits("reasons", (site, policy, reason), 2 * self.max_names):
-            policy = reason = OVERFLOW
-        tenant = self._tenant("refusals", ctx.identity.tenant or "", (site, policy, reason))
-        labels = _label(tenant), ctx.layer, site.name, _label(policy), _label(reason), enforced
-        self.refusals.get(site.agent, *labels).inc(1)
-
-    def _tenant(self, family: str, tenant: str, series: object) -> str:
+    def tenant(self, family: str, tenant: str, series: object) -> str:
         limit = _TENANT_SERIES_PER_NAME * self.max_names
-        return tenant if self._admits(family, (tenant, series), limit) else OVERFLOW
+        return tenant if self.admits(family, (tenant, series), limit) else OVERFLOW
 
-    def _admits(self, group: str, member: object, limit: int) -> bool:
+    def admits(self, group: str, member: object, limit: int) -> bool:
         members = self._admitted.setdefault(group, set())
         if len(members) < limit:
             members.add(member)

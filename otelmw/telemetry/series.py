@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import time
 from bisect import bisect_left
+from collections import deque
 from collections.abc import Sequence
 from typing import Any, Literal
 
 import prometheus_client
+from opentelemetry.trace import Span, SpanContext
 from prometheus_client.core import Exemplar, Metric
 from prometheus_client.utils import floatToGoString
 
@@ -15,36 +17,53 @@ Kind = Literal["counter", "gauge", "histogram"]
 
 
 class Number:
+    """Writers add to `value`, which costs less than a method call."""
+
     __slots__ = ("value",)
 
     def __init__(self) -> None:
         self.value = 0.0
 
-    def inc(self, amount: float) -> None:
-        self.value += amount
+    def add_samples(self, metric: Metric, labels: dict[str, str]) -> None:
+        metric.add_sample(f"{metric.name}_total", labels, self.value)
+
+
+class Level:
+    """A gauge that needs no lock, as a deque is safe to share between threads."""
+
+    def __init__(self) -> None:
+        self._held: deque[int] = deque()
+        self.inc, self.dec = self._held.append, self._held.pop
 
     def add_samples(self, metric: Metric, labels: dict[str, str]) -> None:
-        suffix = "_total" if metric.type == "counter" else ""
-        metric.add_sample(metric.name + suffix, labels, self.value)
+        metric.add_sample(metric.name, labels, len(self._held))
 
 
 class Buckets:
-    __slots__ = ("bounds", "counts", "exemplars", "total")
+    __slots__ = ("bounds", "counts", "exemplars", "fresh", "total")
 
     def __init__(self, bounds: Sequence[float]) -> None:
         self.bounds = (*bounds, float("inf"))
         self.counts = [0] * len(self.bounds)
         self.exemplars: dict[int, tuple[int, float, float]] = {}
+        self.fresh: set[int] = set()
         self.total = 0.0
 
-    def observe(self, value: float, trace_id: int | None) -> None:
+    def observe(self, value: float, span: Span | None) -> None:
         at = bisect_left(self.bounds, value)
         self.counts[at] += 1
         self.total += value
-        if trace_id:
-            self.exemplars[at] = trace_id, value, time.time()
+        if at not in self.fresh and span is not None:
+            self._keep_exemplar(at, value, span.get_span_context())
+
+    def _keep_exemplar(self, at: int, value: float, span: SpanContext) -> None:
+        """One per bucket between scrapes, since a scrape can carry no more."""
+        if span.trace_flags.sampled:
+            self.fresh.add(at)
+            self.exemplars[at] = span.trace_id, value, time.time()
 
     def add_samples(self, metric: Metric, labels: dict[str, str]) -> None:
+        self.fresh.clear()
         count = 0
         for at, bound in enumerate(self.bounds):
             count += self.counts[at]
@@ -79,7 +98,9 @@ class Family:
     describe = collect
 
     def _new(self, values: tuple[str, ...]) -> Any:
-        return Buckets(self.bounds) if self.bounds else Number()
+        if self.kind == "histogram":
+            return Buckets(self.bounds)
+        return Number() if self.kind == "counter" else Level()
 
 
 class SharedFamily(Family):
@@ -98,14 +119,25 @@ class SharedFamily(Family):
 
     def _new(self, values: tuple[str, ...]) -> Any:
         child = self._metric.labels(*values)
-        return _SharedBuckets(child) if self.bounds else child
+        if self.kind == "histogram":
+            return _SharedBuckets(child)
+        return _SharedNumber(child) if self.kind == "counter" else child
 
     describe = collect
+
+
+class _SharedNumber:
+    """Reads as zero, so that `value += amount` passes the amount on."""
+
+    def __init__(self, child: prometheus_client.Counter) -> None:
+        self._inc = child.inc
+
+    value = property(lambda self: 0.0, lambda self, amount: self._inc(amount))
 
 
 class _SharedBuckets:
     def __init__(self, child: prometheus_client.Histogram) -> None:
         self._observe = child.observe
 
-    def observe(self, value: float, trace_id: int | None) -> None:
+    def observe(self, value: float, span: Span | None) -> None:
         self._observe(value)  # the files have no room for exemplars

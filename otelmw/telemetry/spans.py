@@ -5,14 +5,15 @@ from __future__ import annotations
 import functools
 from typing import Any
 
-from opentelemetry.context import attach, detach, get_current
+from opentelemetry.context import attach, get_current
 from opentelemetry.trace import SpanKind, StatusCode, Tracer, set_span_in_context
 
-from otelmw.core.context import AgentContext, Context, ModelContext, ToolContext
+from otelmw.core.context import AgentContext, Context, ModelContext
 from otelmw.core.signals import ERROR_OUTCOMES
-from otelmw.telemetry.text import exportable
+from otelmw.core.text import exportable
 
 Attributes = dict[str, Any]
+Template = tuple[str, SpanKind, Attributes]
 
 _SETTINGS: dict[str, tuple[str, type]] = {
     "max_tokens": ("gen_ai.request.max_tokens", int),
@@ -27,32 +28,24 @@ _SETTINGS: dict[str, tuple[str, type]] = {
     "n": ("gen_ai.request.choice.count", int),
 }
 _INT64 = 2**63
+_CLIENT = SpanKind.CLIENT
 
 
-def start_span(tracer: Tracer, ctx: Context) -> None:
-    name, kind, fixed = describe(ctx.operation, ctx.name, ctx.agent, ctx.provider)
-    attributes = fixed.copy()
-    attributes["otelmw.correlation_id"] = exportable(ctx.correlation_id)
-    if tenant := ctx.request.identity.tenant:
-        attributes["otelmw.tenant"] = exportable(tenant)
+def start_span(tracer: Tracer, ctx: Context, template: Template) -> None:
+    name, kind, attributes = template
+    attributes = attributes.copy()
+    attributes["otelmw.correlation_id"] = ctx.correlation_id
+    if tenant := ctx.request.tenant_label:
+        attributes["otelmw.tenant"] = tenant
     if ctx.session_id:
         attributes["gen_ai.conversation.id"] = exportable(ctx.session_id)
-    if type(ctx) is ToolContext:
-        if ctx.call_id:
-            attributes["gen_ai.tool.call.id"] = exportable(ctx.call_id)
-    elif type(ctx) is ModelContext:
+    if ctx.call_id:
+        attributes["gen_ai.tool.call.id"] = exportable(ctx.call_id)
+    if kind is _CLIENT:
         _add_request(attributes, ctx)
     parent = get_current()
     span = ctx.span = tracer.start_span(name, parent, kind, attributes)
     ctx.span_token = attach(set_span_in_context(span, parent))
-    trace_id, _, _, flags, *_ = span.get_span_context()
-    if flags & 1:
-        ctx.sampled_trace = trace_id
-
-
-def leave_span(ctx: Context) -> None:
-    if ctx.span_token is not None:
-        detach(ctx.span_token)
 
 
 def note_attempt(ctx: Context) -> None:
@@ -85,10 +78,7 @@ def end_span(ctx: Context) -> None:
         span.end()
 
 
-@functools.lru_cache(maxsize=4096)
-def describe(
-    operation: str, name: str, agent: str, provider: str
-) -> tuple[str, SpanKind, Attributes]:
+def describe(operation: str, name: str, agent: str, provider: str) -> Template:
     """The span name, kind and attributes that all calls to one target share."""
     name, kind = exportable(name), SpanKind.INTERNAL
     attributes = {"gen_ai.operation.name": operation}
@@ -97,20 +87,20 @@ def describe(
     if operation == "execute_tool":
         attributes |= {"gen_ai.tool.name": name, "gen_ai.tool.type": "function"}
     elif operation != "invoke_agent":
-        kind = SpanKind.CLIENT
+        kind = _CLIENT
         attributes |= {"gen_ai.request.model": name, "gen_ai.provider.name": exportable(provider)}
     return f"{operation} {name}", kind, attributes
 
 
-def add_server(attributes: Attributes, ctx: ModelContext) -> None:
+def add_server(attributes: Attributes, server: tuple[str, int | None]) -> None:
+    attributes["server.address"], port = server
+    if port is not None:
+        attributes["server.port"] = port
+
+
+def _add_request(attributes: Attributes, ctx: Any) -> None:
     if ctx.server is not None:
-        attributes["server.address"], port = ctx.server
-        if port is not None:
-            attributes["server.port"] = port
-
-
-def _add_request(attributes: Attributes, ctx: ModelContext) -> None:
-    add_server(attributes, ctx)
+        add_server(attributes, ctx.server)
     if ctx.streaming:
         attributes["gen_ai.request.stream"] = True
     for option, value in ctx.options.items():
@@ -132,14 +122,19 @@ def _add_response(attributes: Attributes, ctx: ModelContext) -> None:
             attributes["gen_ai.usage.reasoning.output_tokens"] = usage.reasoning_tokens
     if ctx.response_id:
         attributes["gen_ai.response.id"] = exportable(ctx.response_id)
-    if ctx.response_model:
-        attributes["gen_ai.response.model"] = exportable(ctx.response_model)
-    if ctx.finish_reasons:
-        attributes["gen_ai.response.finish_reasons"] = tuple(map(exportable, ctx.finish_reasons))
+    attributes.update(_ending(ctx.response_model, tuple(ctx.finish_reasons)))
     if ctx.first_chunk is not None:
         attributes["gen_ai.response.time_to_first_chunk"] = ctx.first_chunk
     if ctx.unpriced:
         attributes["otelmw.unpriced"] = ctx.unpriced
+
+
+@functools.lru_cache(maxsize=256)
+def _ending(model: str | None, reasons: tuple[str, ...]) -> Attributes:
+    attributes: Attributes = {"gen_ai.response.model": exportable(model)} if model else {}
+    if reasons:
+        attributes["gen_ai.response.finish_reasons"] = tuple(map(exportable, reasons))
+    return attributes
 
 
 def _add_totals(attributes: Attributes, ctx: AgentContext) -> None:

@@ -8,9 +8,9 @@ from opentelemetry.trace import set_span_in_context
 
 from otelmw.core.context import AgentContext, Context, ModelContext
 from otelmw.core.signals import ERROR_OUTCOMES
+from otelmw.core.text import exportable
 from otelmw.core.usage import Usage
 from otelmw.telemetry.spans import Attributes, add_server, describe
-from otelmw.telemetry.text import exportable
 
 if TYPE_CHECKING:
     from opentelemetry.metrics import Meter
@@ -56,7 +56,7 @@ class StandardMetrics:
 
     def end(self, ctx: Context) -> None:
         site = ctx.site  # its names are already capped
-        shared = dict(describe(ctx.operation, site.name, site.agent, site.provider)[2])
+        shared = describe(ctx.operation, site.name, site.agent, site.provider)[2]
         if isinstance(ctx, ModelContext):
             self._end_model(ctx, shared)
         elif isinstance(ctx, AgentContext):
@@ -69,7 +69,8 @@ class StandardMetrics:
 
     def _end_model(self, ctx: ModelContext, shared: Attributes) -> None:
         shared.pop("gen_ai.agent.name", None)
-        add_server(shared, ctx)
+        if ctx.server is not None:
+            add_server(shared, ctx.server)
         if ctx.response_model and ctx.site.name == ctx.name:
             shared["gen_ai.response.model"] = exportable(ctx.response_model)
         usage, judged = ctx.usage or Usage(), _with_error(ctx, shared)
