@@ -22,14 +22,19 @@ STEP = "$__interval"
 def count(series: str, window: str, by: str = "") -> str:
     """How much the counters grew in the window, summed.
 
-    `increase()` reads a series that is born at 1 as 0, and extrapolates. So it serves only
-    across a reset. Otherwise the growth is the last value less the one before the window, or
-    the whole value if there was none. When the target was not being scraped as the window
-    began, the value before the gap stands in, so that a gap does not look like a birth.
+    `increase()` reads a series that is born at 1 as 0, and extrapolates. So each series takes
+    the first of these that applies:
+
+    1. It was reset: `increase()`.
+    2. Another series of its process was reset, so the process is new: its whole value.
+    3. Its last value less the one before the window. If the target was not being scraped then,
+       the value before that gap stands in, so that a gap does not look like a birth.
+    4. It is new: its whole value.
     """
     grouping = f" by ({by}) " if by else ""
     return f"""sum{grouping}(
   (increase({series}[{window}]) and resets({series}[{window}]) > 0)
+  or ({series} and on (job, instance) resets({series}[{window}]) > 0)
   or last_over_time({series}[{window}]) - (
     {series} offset {window}
     or last_over_time({series}[1h] offset {window})

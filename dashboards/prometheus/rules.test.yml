@@ -390,10 +390,12 @@ tests:
         values: _x27 3 4 4 6
       - series: otelmw_tool_calls_total{job="shop", instance="steady", tool="gone"}
         values: 1x26 4 stale
-      - series: otelmw_tool_calls_total{job="shop", instance="steady", tool="restart"}
+      - series: otelmw_tool_calls_total{job="shop", instance="restarted", tool="restart"}
         values: 7x27 0x2
-      - series: otelmw_tool_calls_total{job="shop", instance="steady", tool="restart_then_two"}
+      - series: otelmw_tool_calls_total{job="shop", instance="restarted", tool="restart_then_two"}
         values: 7x25 2x4
+      - series: otelmw_tool_calls_total{job="shop", instance="restarted", tool="restart_then_as_many"}
+        values: 1x30
       - series: otelmw_tool_calls_total{job="shop", instance="steady", tool="reborn_at_its_old_value"}
         values: 1x9 stale _x18 1 1
       - series: otelmw_tool_calls_total{job="shop", instance="gap", tool="gap"}
@@ -414,6 +416,7 @@ tests:
           - {labels: '{tool="gone"}', value: 3}
           - {labels: '{tool="restart"}', value: 0}
           - {labels: '{tool="restart_then_two"}', value: 2}
+          - {labels: '{tool="restart_then_as_many"}', value: 1}
           - {labels: '{tool="reborn_at_its_old_value"}', value: 1}
           - {labels: '{tool="gap"}', value: 0}
           - {labels: '{tool="two_during_the_gap"}', value: 2}

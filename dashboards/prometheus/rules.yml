@@ -9,6 +9,7 @@ groups:
     expr: |-
       sum by (job, agent, outcome) (
         (increase(otelmw_agent_runs_total[5m]) and resets(otelmw_agent_runs_total[5m]) > 0)
+        or (otelmw_agent_runs_total and on (job, instance) resets(otelmw_agent_runs_total[5m]) > 0)
         or last_over_time(otelmw_agent_runs_total[5m]) - (
           otelmw_agent_runs_total offset 5m
           or last_over_time(otelmw_agent_runs_total[1h] offset 5m)
@@ -20,6 +21,7 @@ groups:
     expr: |-
       sum by (job, agent, provider, model, outcome) (
         (increase(otelmw_model_calls_total[5m]) and resets(otelmw_model_calls_total[5m]) > 0)
+        or (otelmw_model_calls_total and on (job, instance) resets(otelmw_model_calls_total[5m]) > 0)
         or last_over_time(otelmw_model_calls_total[5m]) - (
           otelmw_model_calls_total offset 5m
           or last_over_time(otelmw_model_calls_total[1h] offset 5m)
@@ -31,6 +33,7 @@ groups:
     expr: |-
       sum by (job, agent, tool, outcome) (
         (increase(otelmw_tool_calls_total[5m]) and resets(otelmw_tool_calls_total[5m]) > 0)
+        or (otelmw_tool_calls_total and on (job, instance) resets(otelmw_tool_calls_total[5m]) > 0)
         or last_over_time(otelmw_tool_calls_total[5m]) - (
           otelmw_tool_calls_total offset 5m
           or last_over_time(otelmw_tool_calls_total[1h] offset 5m)
@@ -42,6 +45,7 @@ groups:
     expr: |-
       sum by (job, agent) (
         (increase(otelmw_cost_usd_total[5m]) and resets(otelmw_cost_usd_total[5m]) > 0)
+        or (otelmw_cost_usd_total and on (job, instance) resets(otelmw_cost_usd_total[5m]) > 0)
         or last_over_time(otelmw_cost_usd_total[5m]) - (
           otelmw_cost_usd_total offset 5m
           or last_over_time(otelmw_cost_usd_total[1h] offset 5m)
@@ -53,6 +57,7 @@ groups:
     expr: |-
       sum by (job, provider, model, cause) (
         (increase(otelmw_unpriced_calls_total[5m]) and resets(otelmw_unpriced_calls_total[5m]) > 0)
+        or (otelmw_unpriced_calls_total and on (job, instance) resets(otelmw_unpriced_calls_total[5m]) > 0)
         or last_over_time(otelmw_unpriced_calls_total[5m]) - (
           otelmw_unpriced_calls_total offset 5m
           or last_over_time(otelmw_unpriced_calls_total[1h] offset 5m)
@@ -64,6 +69,7 @@ groups:
     expr: |-
       sum by (job, agent, tenant, reason, enforced) (
         (increase(otelmw_policy_refusals_total[5m]) and resets(otelmw_policy_refusals_total[5m]) > 0)
+        or (otelmw_policy_refusals_total and on (job, instance) resets(otelmw_policy_refusals_total[5m]) > 0)
         or last_over_time(otelmw_policy_refusals_total[5m]) - (
           otelmw_policy_refusals_total offset 5m
           or last_over_time(otelmw_policy_refusals_total[1h] offset 5m)
@@ -75,6 +81,7 @@ groups:
     expr: |-
       sum by (job, component) (
         (increase(otelmw_internal_errors_total[5m]) and resets(otelmw_internal_errors_total[5m]) > 0)
+        or (otelmw_internal_errors_total and on (job, instance) resets(otelmw_internal_errors_total[5m]) > 0)
         or last_over_time(otelmw_internal_errors_total[5m]) - (
           otelmw_internal_errors_total offset 5m
           or last_over_time(otelmw_internal_errors_total[1h] offset 5m)
@@ -216,6 +223,7 @@ groups:
     expr: |-
       sum by (job, enforced) (
         (increase(otelmw_policy_refusals_total{reason="store_unavailable"}[2m]) and resets(otelmw_policy_refusals_total{reason="store_unavailable"}[2m]) > 0)
+        or (otelmw_policy_refusals_total{reason="store_unavailable"} and on (job, instance) resets(otelmw_policy_refusals_total{reason="store_unavailable"}[2m]) > 0)
         or last_over_time(otelmw_policy_refusals_total{reason="store_unavailable"}[2m]) - (
           otelmw_policy_refusals_total{reason="store_unavailable"} offset 2m
           or last_over_time(otelmw_policy_refusals_total{reason="store_unavailable"}[1h] offset 2m)
