@@ -1,0 +1,187 @@
+"""A cap on dollars or tokens that reserves before a call and settles after it."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Iterable, Mapping
+from concurrent.futures import Future
+from dataclasses import dataclass
+from functools import partial
+from time import monotonic
+from typing import get_args
+
+from otelmw.core.context import Context
+from otelmw.core.middleware import CallNext
+from otelmw.core.request import CURRENT, REQUEST, Request
+from otelmw.core.signals import Denied, Layer
+from otelmw.core.usage import checked_amount
+from otelmw.policies.meters import Dollars, Meter, Tokens
+from otelmw.policies.scopes import Scope, by_tenant, checked_count, run_share, unkeyed
+from otelmw.policies.stored_limit import OnStoreError, StoredLimit
+from otelmw.policies.stores import open_ledger
+from otelmw.policies.stores.contract import Account, Key, Ledger, Period
+from otelmw.policies.stores.memory import MemoryLedger
+
+_LOCAL = ("run", "request")
+
+
+@dataclass(frozen=True, slots=True)
+class Balance:
+    """A budget's state, in its own unit. `resets_in` is the seconds left of its period."""
+
+    limit: float
+    spent: float
+    held: float
+    remaining: float
+    resets_in: float | None
+
+
+class Budget(StoredLimit):
+    """Starts no call unless what is spent, what is held and the call's own reservation fit.
+
+    `per` is "run" or "request", or else the budget needs a UTC `period` and a `store`.
+    `output_allowance` is the tokens reserved for a model call that sets no maximum output.
+    `hold_seconds` is how long a dead worker's holds last. `overrides` maps tenants to caps.
+    """
+
+    per_attempt = True
+
+    def __init__(
+        self,
+        *,
+        usd: float | None = None,
+        tokens: int | None = None,
+        per: str | Iterable[str],
+        period: Period | None = None,
+        store: str | None = None,
+        overrides: Mapping[str, float] | None = None,
+        output_allowance: int = 4096,
+        hold_seconds: float = 60,
+        on_store_error: OnStoreError = "deny",
+        name: str | None = None,
+        only: Iterable[str] | None = None,
+        enforce: bool = True,
+    ) -> None:
+        super().__init__(Scope(per, (*_LOCAL, "all")), name, on_store_error, only, enforce)
+        if (usd is None) == (tokens is None):
+            raise ValueError("Budget takes either usd= or tokens=; use two budgets for both")
+        allowance = checked_count("output_allowance", output_allowance)
+        self._meter = meter = Tokens(allowance) if usd is None else Dollars(allowance)
+        self._cap = meter.checked(meter.unit, tokens if usd is None else usd)
+        self.layers = _layers(meter, self._scope)
+        self._local = self._scope.alone if self._scope.alone in _LOCAL else None
+        self._overrides = by_tenant(overrides, meter.checked, None if self._local else self._scope)
+        self._by_agent = "agent" in self._scope.fields
+        self._shared = self._open(store, period, hold_seconds)
+
+    def _open(self, store: str | None, period: Period | None, hold_seconds: float) -> Ledger | None:
+        if not 0.1 <= checked_amount("hold_seconds", hold_seconds) <= 86400:
+            raise ValueError("hold_seconds must be from 0.1 to 86400")
+        if self._local:
+            if period is not None:
+                raise ValueError(f"a budget per {self._local} ends with it, and takes no period")
+            if store is not None:
+                open_ledger(store, (), "day", hold_seconds)  # not needed, but a typo still shows
+            return None
+        if period is None or period not in get_args(Period):
+            raise ValueError(f"period must be 'hour', 'day' or 'month', not {period!r}")
+        label = (("budget", self._meter.unit, period), *self._label)
+        return open_ledger(store, label, period, float(hold_seconds))
+
+    async def process(self, ctx: Context, call_next: CallNext, key: Key | None = None) -> None:
+        if key is None:
+            key = self._scope.key(ctx)
+            if self._by_agent:
+                for above in self._scope.keys_of_callers(ctx, key):
+                    call_next = partial(self.process, ctx, call_next, above)
+        ledger = self._shared or self._local_ledger(ctx.caller, ctx.request)
+        if ledger is None or (not all(key) and self._scope.lacks(key)):
+            self.refuse(ctx, unkeyed(self._scope.lacks(key) or self._scope.alone))
+            return await call_next()
+        if (amount := self._meter.reservation(ctx)) is None:
+            message = "This model has no known price. Give it one in Pipeline(prices=...)."
+            self.refuse(ctx, Denied("unknown_model", message))
+            amount = 0
+        cap = self._overrides.get(ctx.request.identity.tenant, self._cap)
+        short, hold = ledger.reserve(ctx, key, amount, cap, not self.enforce)
+        may_wait = True
+        try:
+            if isinstance(short, Future):
+                short = await self._answer(ctx, short)
+            if short is not None:
+                self.refuse(ctx, self._refusal(short, amount, cap))
+            await call_next()
+        except (asyncio.CancelledError, GeneratorExit):
+            may_wait = False
+            raise
+        finally:
+            settled = ledger.settle(hold, self._meter.charge(ctx, amount) if ctx.executed else 0)
+            # The store settles whether or not we wait, so a slow one must not cost the result.
+            if settled and may_wait and (ctx.deadline is None or ctx.deadline > monotonic() + 1):
+                await ctx.wait(settled)
+
+    def _local_ledger(self, run: Context | None, request: Request) -> Ledger | None:
+        if self._local == "run":
+            return run and (run.state.get(self) or run_share(self, run, MemoryLedger))
+        if (state := request.state) is None:
+            return None
+        ledger: Ledger = state.get(self) or state.setdefault(self, MemoryLedger())
+        return ledger
+
+    def _refusal(self, account: Account, amount: int, cap: int) -> Denied:
+        if amount > cap:
+            why, retry_after = "more than the whole budget", None
+        elif account.spent + amount <= cap:
+            why, retry_after = "and calls in flight hold the rest of the budget", 1.0
+        else:
+            why, retry_after = "more than is left of the budget", account.resets_in
+        message = f"This call needs up to {self._meter.text(amount)}, {why}."
+        if not amount:
+            message = "The budget is used up."
+        return Denied("over_budget", message, retry_after=retry_after)
+
+    def balance(self, run: Context | None = None, **names: str) -> Balance:
+        """Read the account that `names` give, as in `balance(tenant="acme")`, or that of `run`.
+
+        What is left out comes from the present request and run. Raises `StoreUnavailable`.
+        """
+        account, cap = self._read(run, names)
+        return self._balance(account.result() if isinstance(account, Future) else account, cap)
+
+    async def abalance(self, run: Context | None = None, **names: str) -> Balance:
+        """As `balance`, without blocking the event loop."""
+        account, cap = self._read(run, names)
+        if isinstance(account, Future):
+            account = await asyncio.shield(asyncio.wrap_future(account))
+        return self._balance(account, cap)
+
+    def _read(
+        self, ctx: Context | None, names: Mapping[str, str]
+    ) -> tuple[Future[Account] | Account, int]:
+        for name, value in names.items():
+            if name not in self._scope.fields or not isinstance(value, str):
+                fields = ", ".join(self._scope.fields) or "no names"
+                raise TypeError(f"this budget's balance takes {fields}, not {name}={value!r}")
+        request = REQUEST.get() if ctx is None else ctx.request
+        ctx = ctx or CURRENT.get()
+        known = {"tenant": request.identity.tenant, "user": request.identity.user}
+        known |= {"agent": ctx.agent, ctx.layer: ctx.name, **names} if ctx else names
+        key = tuple(known.get(field) for field in self._scope.fields)
+        ledger = self._shared or self._local_ledger(ctx and ctx.run, request)
+        if ledger is None or self._scope.lacks(key):
+            lacking = self._scope.lacks(key) or self._scope.alone
+            raise LookupError(f"this budget is per {lacking}, and none is given or present")
+        return ledger.read(key), self._overrides.get(known["tenant"], self._cap)
+
+    def _balance(self, account: Account, cap: int) -> Balance:
+        spent, held, resets_in = account
+        shown = self._meter.shown
+        remaining = max(cap - spent - held, 0)
+        return Balance(shown(cap), shown(spent), shown(held), shown(remaining), resets_in)
+
+
+def _layers(meter: Meter, scope: Scope) -> frozenset[Layer]:
+    layers = frozenset(layer for layer in meter.layers if layer in scope.fields)
+    if "tool" in scope.fields and not layers:
+        raise ValueError("tools use no tokens, so a budget of tokens cannot be per tool")
+    return layers or meter.layers

@@ -1,0 +1,119 @@
+"""Counts in Redis or Valkey. The format of keys and values is described in docs/limits.md."""
+
+from __future__ import annotations
+
+from concurrent.futures import Future
+from itertools import chain
+from math import ceil
+from typing import Any, NamedTuple
+from urllib.parse import quote
+
+from otelmw.core.context import Context
+from otelmw.core.request import new_correlation_id
+from otelmw.policies.stores import scripts
+from otelmw.policies.stores.contract import Account, Key, Label, Period, Rate
+from otelmw.policies.stores.link import Command, Server
+
+PREFIX = "otelmw:v1"
+# Redis counts in 64 bits. An amount that is cut down to twice this still fits no cap.
+_MAX_CAP = 10**18
+
+
+class _Claim(NamedTuple):
+    """One call's entry under one key."""
+
+    key: str
+    id: str
+    command: Command
+    #: The call's `state`, or None if a policy further out counts the call under this key.
+    state: dict[object, Any] | None
+
+
+class _Remote:
+    def __init__(self, url: str, label: Label) -> None:
+        self._server = Server(url)
+        self._label = ":".join(map(_joined, label))
+
+    def _key(self, *parts: Key) -> str:
+        return f"{PREFIX}:{{{':'.join([self._label, *map(_joined, parts)])}}}"
+
+    def _enter(self, ctx: Context, key: str) -> dict[object, Any] | None:
+        """Nested pipelines may each have a copy of one limit. Only the outermost counts a call."""
+        while ctx.twin_of is not None:
+            ctx = ctx.twin_of
+        if (self._server.url, key) in ctx.state:
+            return None
+        ctx.state[self._server.url, key] = True
+        return ctx.state
+
+    def _leave(self, claim: _Claim) -> bool:
+        return claim.state is not None and claim.state.pop((self._server.url, claim.key))
+
+
+def _joined(values: Key) -> str:
+    return ",".join(quote(value or "", safe="", errors="surrogatepass") for value in values)
+
+
+class RedisWindows(_Remote):
+    def take(self, ctx: Context, key: Key, rate: Rate) -> tuple[Future[float] | float, Any]:
+        log = self._key(key, tuple(f"{calls}-{seconds}" for calls, seconds in rate))
+        if (state := self._enter(ctx, log)) is None:
+            return 0.0, None
+        call = new_correlation_id()
+        words = ("EVAL", scripts.TAKE, 1, log, call, *chain.from_iterable(rate))
+        command = Command(words, lambda microseconds: microseconds / 1e6)
+        return self._server.link.send(command), _Claim(log, call, command, state)
+
+    def finish(self, ticket: _Claim | None, refund: bool) -> None:
+        if ticket and self._leave(ticket) and refund and ticket.command.may_apply:
+            self._server.link.send(Command(("ZREM", ticket.key, ticket.id), owed=True))
+
+
+class RedisLedger(_Remote):
+    def __init__(self, url: str, label: Label, period: Period, hold_seconds: float) -> None:
+        super().__init__(url, label)
+        self._period = period
+        self._life = ceil(hold_seconds * 1000)
+
+    def reserve(
+        self, ctx: Context, key: Key, amount: int, cap: int, force: bool
+    ) -> tuple[Future[Account | None], Any]:
+        account, link = self._key(key), self._server.link
+        state = self._enter(ctx, account)
+        amount = 0 if state is None else min(amount, 2 * _MAX_CAP)
+        hold, keys = f"{amount}:{new_correlation_id()}", _keys(account)
+
+        def decode(reply: Any) -> Account | None:
+            command.may_apply = force or not reply
+            if amount and command.may_apply:
+                renew = ("EVAL", scripts.RENEW, 3, *keys, hold, self._life)
+                link.keep_sending(hold, renew, every=self._life / 3000)
+            return _account(reply) if reply else None
+
+        asked = (self._period, hold, self._life, amount, min(cap, _MAX_CAP), int(force))
+        command = Command(("EVAL", scripts.RESERVE, 3, *keys, *asked), decode)
+        return link.send(command), _Claim(account, hold, command, state)
+
+    def settle(self, hold: _Claim, cost: int) -> Future[None] | None:
+        if not self._leave(hold):
+            return None
+        holds_nothing = hold.id.startswith("0:") or not hold.command.may_apply
+        if holds_nothing and not cost:
+            return None
+        keys = (*_keys(hold.key), f"{hold.key}:receipt:{hold.id}")
+        words = ("EVAL", scripts.SETTLE, 4, *keys, self._period, hold.id, min(cost, 2 * _MAX_CAP))
+        return self._server.link.send(Command(words, owed=True, ends=hold.id))
+
+    def read(self, key: Key) -> Future[Account]:
+        # Nothing fits a cap of -1, so the account is given.
+        words = ("EVAL", scripts.RESERVE, 3, *_keys(self._key(key)), self._period, "", 0, 0, -1, 0)
+        return self._server.link.send(Command(words, _account))
+
+
+def _keys(account: str) -> tuple[str, str, str]:
+    return f"{account}:spent", f"{account}:held", f"{account}:holds"
+
+
+def _account(reply: list[Any]) -> Account:
+    spent, held, resets_in = reply
+    return Account(int(spent), int(held), float(resets_in))
