@@ -9,6 +9,7 @@ from otelmw.core.signals import Outcome
 _OUTCOMES: dict[tuple[str, str], Outcome] = {
     ("agent_framework", "MiddlewareTermination"): "ok",
     ("agent_framework", "UserInputRequiredException"): "paused",
+    ("agent_framework", "_FunctionArgumentsChangedAfterApproval"): "paused",
     ("google", "NodeInterruptedError"): "paused",
     ("langgraph", "ParentCommand"): "ok",
     ("langgraph", "GraphBubbleUp"): "paused",

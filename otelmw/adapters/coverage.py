@@ -27,11 +27,18 @@ class Seam:
     agent: str = ""
     #: A gap here refuses the calls that use it, so wrapping does not raise for it.
     on_use: bool = False
+    #: A tool that the model's provider runs.
+    hosted: bool = False
 
     def __str__(self) -> str:
         return f"{self.layer}:{self.name}"
 
+    def suits(self, middleware: Middleware) -> bool:
+        return middleware.needs_at(self.layer) <= self.allows
+
     def concerns(self, middleware: Middleware) -> bool:
+        if self.hosted and not middleware.concerns_hosted_tools:
+            return False
         if self.name == ANY_NAME:
             return self.layer in middleware.layers
         return middleware.applies_to(self.layer, self.name)
@@ -82,7 +89,7 @@ class Explanation:
 
 def unbound(seam: Seam, middleware: Iterable[Middleware]) -> tuple[str, ...]:
     return tuple(
-        one.policy_name for one in middleware if not one.needs <= seam.allows and seam.concerns(one)
+        one.policy_name for one in middleware if not seam.suits(one) and seam.concerns(one)
     )
 
 
@@ -94,7 +101,7 @@ def explain(seams: Iterable[Seam], middleware: list[Middleware]) -> Explanation:
         if lacking or "observe" not in seam.allows:
             gaps.append(Gap(seam, lacking))
         if "observe" in seam.allows:
-            bound = (one for one in middleware if seam.concerns(one) and one.needs <= seam.allows)
+            bound = (one for one in middleware if seam.concerns(one) and seam.suits(one))
             covered[str(seam)] = tuple(one.policy_name for one in bound)
     unmatched = [
         f"{one.policy_name} only={pattern!r}"

@@ -28,7 +28,13 @@ class Host:
 HOSTS = (
     Host("openai", "openai", "openai", (3, 77), "OpenAI and AzureOpenAI clients"),
     Host("anthropic", "anthropic", "anthropic", (2, 25), "Anthropic clients"),
-    Host("agent_framework", "agent_framework", "agent-framework-core", (1, 26), "an Agent"),
+    Host(
+        "agent_framework",
+        "agent_framework",
+        "agent-framework-core",
+        (1, 26),
+        "an Agent or Workflow",
+    ),
     Host("langchain", "langgraph", "langgraph", (1, 3), "create_agent and other compiled graphs"),
     Host("pydantic_ai", "pydantic_ai", "pydantic-ai-slim", (2, 85), "an Agent"),
     Host("openai_agents", "agents", "openai-agents", (0, 30), "Runner, not the Agent"),

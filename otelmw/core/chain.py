@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
 from otelmw.core.middleware import CallNext, Middleware, same_middleware
+from otelmw.core.signals import Layer
 
 if TYPE_CHECKING:
     from otelmw.core.context import ToolContext
@@ -19,7 +20,7 @@ class Chain:
     """
 
     def __init__(
-        self, middleware: Iterable[Middleware], *, is_tool: bool, ran: Sequence[Middleware] = ()
+        self, middleware: Iterable[Middleware], layer: Layer, ran: Sequence[Middleware] = ()
     ) -> None:
         members = list(ran)
         for candidate in middleware:
@@ -27,8 +28,8 @@ class Chain:
                 members.append(candidate)
         own = _per_attempt_inside(members[len(ran) :])
         self.members = tuple(members)
-        self.steps = tuple(_with_second_judgements(own, ran) if is_tool else own)
-        self.holds_stream = any(member.holds_stream for member in own)
+        self.steps = tuple(_with_second_judgements(own, ran) if layer == "tool" else own)
+        self.holds_stream = any(member.holds_stream_at(layer) for member in own)
         self.repeats = any(member.repeats for member in members)
 
 

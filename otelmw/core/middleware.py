@@ -43,6 +43,8 @@ class Middleware:
     judges_arguments = False
     #: What a host must allow for this middleware to bind.
     needs: frozenset[Ability] = ABILITIES
+    #: False if it has no need to see the tools that a model's provider runs.
+    concerns_hosted_tools = True
 
     @property
     def policy_name(self) -> str:
@@ -52,6 +54,12 @@ class Middleware:
     def applies_to(self, layer: Layer, name: str) -> bool:
         """Whether to wrap calls of this name. The answer is cached."""
         return layer in self.layers and (self.name_patterns is None or name in self.name_patterns)
+
+    def holds_stream_at(self, layer: Layer) -> bool:
+        return self.holds_stream
+
+    def needs_at(self, layer: Layer) -> frozenset[Ability]:
+        return self.needs
 
     async def process(self, ctx: Any, call_next: CallNext) -> None:
         raise NotImplementedError

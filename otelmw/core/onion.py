@@ -12,7 +12,7 @@ from otelmw.core.aborts import running_task
 from otelmw.core.chain import Chain
 from otelmw.core.context import Context
 from otelmw.core.request import CURRENT
-from otelmw.core.signals import Abort, Respond
+from otelmw.core.signals import Abort, Outcome, Respond, Signal
 
 C = TypeVar("C", bound=Context)
 T = TypeVar("T")
@@ -39,6 +39,17 @@ def acall(ctx: C, operation: Callable[[C], Awaitable[Any]]) -> Coroutine[Any, An
 def record_refusal(ctx: Context) -> None:
     """Record and raise the refusal that a context was made with, as for an unknown tool."""
     call(ctx, lambda ctx: None)
+
+
+def record(ctx: Context, outcome: Outcome, reason: str | None = None) -> None:
+    """Record a call that its host ended before any middleware could see it."""
+    ctx.latched = ctx.error = ended = Signal()
+    ctx.outcome, ctx.reason = outcome, reason
+    try:
+        record_refusal(ctx)
+    except Signal as raised:
+        if raised is not ended:
+            raise
 
 
 def finish_sync(coroutine: Coroutine[Any, Any, T]) -> T:
@@ -102,7 +113,7 @@ def _arrange(ctx: Context) -> None:
     ctx.chain = plan.chains.get((ctx.layer, ctx.name)) or plan.build_chain(ctx.layer, ctx.name)
     if ran or ctx.request.middleware:
         added = (one for one in ctx.request.middleware if one.applies_to(ctx.layer, ctx.name))
-        ctx.chain = Chain((*ctx.chain.members, *added), is_tool=ctx.layer == "tool", ran=ran or ())
+        ctx.chain = Chain((*ctx.chain.members, *added), ctx.layer, ran or ())
     ctx.started = perf_counter()
 
 

@@ -81,7 +81,7 @@ class Plan:
         if len(self.chains) >= _MAX_CACHED_CHAINS:
             self.chains.clear()
         applying = (member for member in self.middleware if member.applies_to(layer, name))
-        chain = self.chains[layer, name] = Chain(applying, is_tool=layer == "tool")
+        chain = self.chains[layer, name] = Chain(applying, layer)
         return chain
 
     def around(self, inner: Plan, observer: Observer) -> Plan:

@@ -23,7 +23,7 @@ class Parameters:
         self.takes_any = any(p.kind is _Kind.VAR_KEYWORD for p in own)
         self._positional = [p.name for p in own if p.kind in _POSITIONAL]
         self._positional_only = sum(p.kind is _Kind.POSITIONAL_ONLY for p in own)
-        self._rest = next((p.name for p in own if p.kind is _Kind.VAR_POSITIONAL), None)
+        self.rest = next((p.name for p in own if p.kind is _Kind.VAR_POSITIONAL), None)
 
     def as_dict(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
         given = args[self._receivers :]
@@ -32,13 +32,15 @@ class Parameters:
         arguments = dict(zip(self._positional, given), **kwargs)  # noqa: B905 - lengths may differ
         if len(arguments) != len(given) + len(kwargs):
             self._signature.bind_partial(*args, **kwargs)  # raises as the function would
-            if self._rest is not None:
-                arguments[self._rest] = list(given[len(self._positional) :])
+            if self.rest is not None:
+                arguments[self.rest] = list(given[len(self._positional) :])
         return arguments
 
     def call(self, arguments: dict[str, Any], args: tuple[Any, ...] = ()) -> Any:
         """Call the function, passing by position what `args` passed by position."""
         count = max(len(args) - self._receivers, self._positional_only)
+        if self.rest in arguments:
+            count = len(self._positional) + 1
         if not count:
             return self.function(*args, **arguments)
         keywords, positional = arguments.copy(), list(args[: self._receivers])
@@ -46,6 +48,6 @@ class Parameters:
             if name not in keywords:
                 break
             positional.append(keywords.pop(name))
-        if self._rest is not None:
-            positional += keywords.pop(self._rest, ())
+        else:
+            positional += keywords.pop(self.rest, ()) if self.rest else ()
         return self.function(*positional, **keywords)

@@ -46,6 +46,8 @@ class Typing:
         adapter = _adapter(fields, "allow" if self._parameters.takes_any else "forbid")
         schema = adapter.json_schema(schema_generator=_Lenient)
         del schema["title"]
+        if rest := self._parameters.rest:
+            schema["properties"][rest] = {"type": "array", "items": {}}
         return schema
 
     def convert(self, arguments: dict[str, Any]) -> dict[str, Any]:

@@ -97,7 +97,9 @@ class Tool:
     def _check_names(self, arguments: dict[str, Any]) -> None:
         named = self.parameters.named
         missing = [name for name in self.parameters.required if name not in arguments]
-        unexpected = () if self.parameters.takes_any else arguments.keys() - named.keys()
+        unexpected = (
+            () if self.parameters.takes_any else arguments.keys() - {*named, self.parameters.rest}
+        )
         if missing or unexpected:
             problems = [f"Missing parameter {name!r}." for name in missing]
             problems += sorted(f"Unexpected parameter {str(name)[:64]!r}." for name in unexpected)
