@@ -7,6 +7,7 @@ from collections.abc import Iterable, Mapping
 from concurrent.futures import Future
 from dataclasses import dataclass
 from functools import partial
+from math import inf
 from time import monotonic
 from typing import get_args
 
@@ -45,6 +46,7 @@ class Budget(StoredLimit):
     """
 
     per_attempt = True
+    concerns_hosted_tools = False  # their fees come in the model's usage
 
     def __init__(
         self,
@@ -117,7 +119,7 @@ class Budget(StoredLimit):
         finally:
             settled = ledger.settle(hold, self._meter.charge(ctx, amount) if ctx.executed else 0)
             # The store settles whether or not we wait, so a slow one must not cost the result.
-            if settled and may_wait and (ctx.deadline is None or ctx.deadline > monotonic() + 1):
+            if settled and may_wait and (ctx.deadline or inf) > monotonic() + 1:
                 await ctx.wait(settled)
 
     def _local_ledger(self, run: Context | None, request: Request) -> Ledger | None:

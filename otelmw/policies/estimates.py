@@ -36,18 +36,22 @@ def estimate(ctx: ModelContext, output_allowance: int) -> Usage:
     size = _size(ctx.messages, seen, _MAX_DEPTH)
     output = 0 if ctx.operation == "embeddings" else output_allowance
     if not (options := ctx.options):
-        return Usage(size // _TOKEN + 1, output)
+        return Usage(_tokens(size), output)
     for name, value in options.items():
         if isinstance(value, str | list | tuple | dict) or (
             value is not None and _INPUT_OPTIONS.search(name)
         ):
             size += _size(value, seen, _MAX_DEPTH)
     return Usage(
-        size // _TOKEN + 1,
+        _tokens(size),
         (_largest(options, _MAX_OUTPUT) or output) * (_largest(options, _CHOICES) or 1),
         service_tier="priority" if options.get("service_tier") == "priority" else None,
         speed="fast" if options.get("speed") == "fast" else None,
     )
+
+
+def _tokens(size: int) -> int:
+    return size // _TOKEN + 1 if size < _MAX_COUNT * _TOKEN else _MAX_COUNT
 
 
 def _largest(options: Mapping[str, Any], names: tuple[str, ...]) -> int:

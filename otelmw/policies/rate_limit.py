@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable, Mapping
 from concurrent.futures import Future
 from math import ceil
@@ -14,6 +15,7 @@ from otelmw.policies.stored_limit import OnStoreError, StoredLimit
 from otelmw.policies.stores import open_windows
 from otelmw.policies.stores.contract import Rate
 
+_NO_TIME = re.compile(r"(/|per)\s*0+(?!\d)", re.IGNORECASE)  # `limits` reads 0 minutes as 1
 _MAX_CALLS = 10**15
 _MAX_SECONDS = 10 * 366 * 86400
 
@@ -85,6 +87,7 @@ def _parsed(what: str, text: str) -> Rate:
     except ValueError:
         raise ValueError(f"{what} must read like '10/minute', not {text!r}") from None
     rate = tuple(sorted({(item.amount, item.get_expiry()) for item in items}))
-    if not all(0 < calls <= _MAX_CALLS and seconds <= _MAX_SECONDS for calls, seconds in rate):
+    in_range = all(0 < calls <= _MAX_CALLS and seconds <= _MAX_SECONDS for calls, seconds in rate)
+    if not in_range or _NO_TIME.search(text):
         raise ValueError(f"{what} must allow 1 to 10**15 calls in at most ten years, not {text!r}")
     return rate

@@ -44,7 +44,7 @@ class Ledger(Protocol):
     def reserve(
         self, ctx: Context, key: Key, amount: int, cap: int, force: bool
     ) -> tuple[Future[Account | None] | Account | None, Any]:
-        """Hold `amount` if it fits, or with `force`. Gives the account if it did not, and a hold."""
+        """Hold `amount` if it fits or is forced. Gives the account unless it fits, and a hold."""
 
     def settle(self, hold: Any, cost: int) -> Future[None] | None:
         """Free a hold and charge `cost`. It never fails: what cannot be done now is done later."""

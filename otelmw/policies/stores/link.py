@@ -12,6 +12,7 @@ import logging
 import os
 import re
 import threading
+from collections import deque
 from collections.abc import Callable
 from concurrent import futures
 from contextlib import suppress
@@ -34,8 +35,7 @@ except ImportError as error:
 TIMEOUT = 0.5
 MAX_OWED = 100_000
 _RETRY_SECONDS = 0.25
-_BATCH = 500
-_FAULTS = (redis.RedisError, OSError)
+_OWED_AT_ONCE = 1000
 _log = logging.getLogger("otelmw")
 
 Words = tuple[str | int, ...]
@@ -96,25 +96,29 @@ def _link(pid: int, url: str) -> Link:
 
 
 class Link:
+    """All but `send` and `_flush` runs on the link's own thread."""
+
     def __init__(self, url: str) -> None:
         self._url = url
         self._connection: Any = None
         self._queue: SimpleQueue[Command] = SimpleQueue()
-        self._owed: list[Command] = []
-        self._retry_at = 0.0
-        self._is_down = False
+        self._owed: deque[Command] = deque()
         self._renewals: dict[str, tuple[Words, float, float]] = {}
+        self._retry_at = self._quiet_until = 0.0
         self._renew_at = inf
+        self._last_owed: Command | None = None
         self._thread = threading.Thread(target=self._serve, name="otelmw-store", daemon=True)
         self._thread.start()
         atexit.register(self._flush)
 
     def send(self, command: Command) -> futures.Future[Any]:
+        if command.owed:
+            self._last_owed = command
         self._queue.put(command)
         return command.future
 
     def keep_sending(self, name: str, words: Words, every: float) -> None:
-        """Repeat a command until another `ends` it. Only a command's `decode` may call this."""
+        """Repeat a command until another `ends` it."""
         due = monotonic() + every
         self._renewals[name] = words, every, due
         self._renew_at = min(self._renew_at, due)
@@ -122,17 +126,16 @@ class Link:
     def _serve(self) -> None:
         while True:
             waiting = self._take(min(self._renew_at, self._retry_at if self._owed else inf))
-            # What is owed goes first, so that no call is admitted on a stale balance.
-            batch, self._owed = self._owed + self._due_renewals() + waiting, []
-            if batch:
+            # What is owed goes first, so that calls are admitted on a fresh balance.
+            owed = [self._owed.popleft() for _ in range(min(len(self._owed), _OWED_AT_ONCE))]
+            if batch := owed + self._due_renewals() + waiting:
                 self._deliver(batch)
 
     def _take(self, until: float) -> list[Command]:
         commands = []
         with suppress(Empty):
-            commands.append(
-                self._queue.get(timeout=None if until == inf else max(until - monotonic(), 0))
-            )
+            timeout = None if until == inf else max(until - monotonic(), 0)
+            commands.append(self._queue.get(timeout=timeout))
             while not self._queue.empty():
                 commands.append(self._queue.get())
         return commands
@@ -150,69 +153,79 @@ class Link:
         return commands
 
     def _deliver(self, batch: list[Command]) -> None:
-        answered = 0
+        started, answered, failures = monotonic(), 0, []
         try:
-            connection = self._connect()
-            for start in range(0, len(batch), _BATCH):
-                part = batch[start : start + _BATCH]
-                for command in part:
-                    command.sent = True
-                connection.send_packed_command(connection.pack_commands(c.words for c in part))
-                for command in part:
-                    self._read(connection, command)
-                    answered += 1
-        except _FAULTS as error:
-            self._connection = None
-            # Those that queued meanwhile have waited on the same fault.
-            for command in batch[answered:] + self._take(0):
-                self._fail(command, error)
+            self._connect()
+            for command in batch:
+                command.sent = True
+            packed = self._connection.pack_commands(command.words for command in batch)
+            self._connection.send_packed_command(packed)
+            for command in batch:
+                try:
+                    self._succeed(command, self._connection.read_response())
+                except redis.ResponseError as error:
+                    failures.append((command, type(error)))
+                answered += 1
+        except Exception as error:  # noqa: BLE001 - callers would wait for ever on a dead thread
+            # Those that queued during a long wait have waited on the same fault.
+            late = self._take(0) if monotonic() - started > _RETRY_SECONDS else []
+            failures += [(command, type(error)) for command in batch[answered:] + late]
+        if failures:
+            self._disconnect()  # after a failover, the same name leads to the new primary
+            self._fail(failures)
 
-    def _connect(self) -> Any:
-        if self._connection is not None:
-            with suppress(*_FAULTS):  # a restarted server has closed its end
-                if not self._connection.can_read():
-                    return self._connection
+    def _connect(self) -> None:
+        with suppress(redis.RedisError):  # a restarted server has closed its end
+            if self._connection is not None and not self._connection.can_read():
+                return
+        self._disconnect()
         fresh = _connection(self._url)
         # Sockets have timeouts, but looking up a host's name has none.
         call_by(monotonic() + 1.6 * fresh.socket_connect_timeout, fresh.connect)
         self._connection = fresh
-        return fresh
 
-    def _read(self, connection: Any, command: Command) -> None:
-        try:
-            reply = connection.read_response()
-        except redis.ResponseError as error:
-            self._connection = None  # after a failover, the same name leads to the new primary
-            self._fail(command, error)
-            return
-        self._is_down = False
+    def _disconnect(self) -> None:
+        if self._connection is not None:
+            self._connection.disconnect()
+            self._connection = None
+
+    def _succeed(self, command: Command, reply: Any) -> None:
         self._renewals.pop(command.ends, None)
         result = command.decode(reply)
         if not command.future.done():
             command.future.set_result(result)
 
-    def _fail(self, command: Command, error: Exception) -> None:
-        place = urlsplit(self._url)
-        message = f"the store at {place.hostname or place.path} failed: {type(error).__name__}"
-        if not self._is_down:
-            self._is_down = True
-            _log.error(message)
-        self._renewals.pop(command.ends, None)
-        if not command.owed:
-            command.may_apply = command.sent
-            command.future.set_exception(StoreUnavailable(message))
-            return
-        if not command.future.done():
-            command.future.set_result(None)
+    def _fail(self, failures: list[tuple[Command, type[Exception]]]) -> None:
+        place, (_, cause) = urlsplit(self._url), failures[0]
+        # Only the kind of error is told: a server's message may quote a key or a password.
+        message = f"the store at {place.hostname or place.path} failed with {cause.__name__}"
+        self._report(message)
         self._retry_at = monotonic() + _RETRY_SECONDS
+        for command, _ in failures:
+            self._renewals.pop(command.ends, None)
+            if command.owed:
+                self._owe(command)
+            else:
+                command.may_apply = command.sent
+                command.future.set_exception(StoreUnavailable(message))
+
+    def _owe(self, command: Command) -> None:
         if len(self._owed) < MAX_OWED:
             self._owed.append(command)
         else:
             _log.error("a charge is lost: %d others already wait for the store", MAX_OWED)
+        if not command.future.done():
+            command.future.set_result(None)
+
+    def _report(self, message: str) -> None:
+        if monotonic() >= self._quiet_until:
+            self._quiet_until = monotonic() + 60
+            _log.error(message)
 
     def _flush(self) -> None:
         """Give charges that are still queued or owed a last chance at exit."""
-        if self._thread.is_alive():
+        last = self._last_owed
+        if self._thread.is_alive() and last and (self._owed or not last.future.done()):
             futures.wait([self.send(Command(("PING",)))], 2 * TIMEOUT)
             if self._owed:
                 _log.error("%d charges never reached the store", len(self._owed))

@@ -102,7 +102,11 @@ class RedisLedger(_Remote):
             return None
         keys = (*_keys(hold.key), f"{hold.key}:receipt:{hold.id}")
         words = ("EVAL", scripts.SETTLE, 4, *keys, self._period, hold.id, min(cost, 2 * _MAX_CAP))
-        return self._server.link.send(Command(words, owed=True, ends=hold.id))
+        settled = self._server.link.send(Command(words, owed=True, ends=hold.id))
+        # A call that has waited on a broken store once does not wait again.
+        return (
+            settled if hold.command.future.done() and not hold.command.future.exception() else None
+        )
 
     def read(self, key: Key) -> Future[Account]:
         # Nothing fits a cap of -1, so the account is given.

@@ -77,7 +77,8 @@ RENEW = f"{_CLOCK}{_HOLDS}keep(ARGV[1], ARGV[2])"
 # The total stops short of overflowing 64 bits.
 SETTLE = f"""{_CLOCK}{PERIOD_END}{_HOLDS}
 if ARGV[3] ~= '0' and redis.call('SET', KEYS[4], 1, 'NX', 'EX', 900) then
-  if tonumber(redis.call('GET', KEYS[1]) or 0) < 4e18 then redis.call('INCRBY', KEYS[1], ARGV[3]) end
+  local spent = tonumber(redis.call('GET', KEYS[1]) or 0)
+  if spent < 4e18 then redis.call('INCRBY', KEYS[1], ARGV[3]) end
   redis.call('EXPIREAT', KEYS[1], period_end(ARGV[1], tonumber(clock[1])))
 end
 free(ARGV[2])
