@@ -1,0 +1,1 @@
+"""What the `openai` and `anthropic` clients share. Stainless generates both."""

@@ -1,0 +1,114 @@
+"""A model call whose reply is streamed.
+
+The caller gets the client's own stream type over a response of ours, so chunks, bytes and every
+way of closing all go through the pipeline's stream. The real response stays out of its reach.
+"""
+
+from __future__ import annotations
+
+import copy
+import weakref
+from collections.abc import AsyncIterator, Iterator
+from contextlib import aclosing
+from typing import Any
+
+import httpx2
+
+from otelmw.adapters.stainless.call import Call
+from otelmw.adapters.stainless.events import Body, Events
+from otelmw.core import onion
+from otelmw.core.async_stream import AsyncStream
+from otelmw.core.context import ModelContext
+from otelmw.core.sync_stream import Stream
+from otelmw.cost.counts import fields
+
+_BAD_REQUEST = (400, 422)
+
+
+class StreamedCall(Call):
+    """The pipeline's stream refers to this, so this never keeps what the caller is given."""
+
+    _source: Any = None
+    _given: weakref.ref[httpx2.Response] | None = None
+
+    def run(self, ctx: ModelContext) -> Any:
+        self._ctx = ctx
+        self._events = Events(ctx, self.sender.api.error, self.endpoint.is_completions)
+        if self.sender.is_async:
+            return self._start_async(ctx)
+        chunks = Stream(ctx, lambda ctx: onion.finish_sync(self._open(ctx)), close=self._close)
+        return onion.finish_sync(self._hand_over(chunks.start()))
+
+    async def _start_async(self, ctx: ModelContext) -> Any:
+        chunks = AsyncStream(ctx, self._open, close=self._close_async, plain=True)
+        return await self._hand_over(await chunks.start())
+
+    async def _open(self, ctx: ModelContext) -> Any:
+        self.sent, hides_usage = await self._send_asking_usage(ctx)
+        self._source = source = self.sent._parse() if self.raw else self.sent
+        self._events.follow(source)
+        if not hides_usage:
+            return source
+        return self._hiding_async(source) if self.sender.is_async else self._hiding(source)
+
+    async def _send_asking_usage(self, ctx: ModelContext) -> tuple[Any, bool]:
+        """The client's answer, and whether it will hold a chunk that the caller did not ask for."""
+        given = ctx.options.get("stream_options") or {}
+        sender = self.sender
+        if not (self.endpoint.is_completions and sender.asks_usage) or given.get("include_usage"):
+            return await self.done(self.send(ctx)), False
+        try:
+            asking = {**given, "include_usage": True}
+            return await self.done(self.send(ctx, stream_options=asking)), True
+        except sender.api.error as error:
+            if not _rejects_asking(error):
+                raise
+        sent = await self.done(self.send(ctx))
+        sender.asks_usage = False
+        return sent, False
+
+    def _hiding(self, source: Any) -> Iterator[Any]:
+        for chunk in source._iterator:
+            if getattr(chunk, "choices", None) or not self._takes_usage(chunk):
+                yield chunk
+
+    async def _hiding_async(self, source: Any) -> AsyncIterator[Any]:
+        async with aclosing(source._iterator) as chunks:
+            async for chunk in chunks:
+                if getattr(chunk, "choices", None) or not self._takes_usage(chunk):
+                    yield chunk
+
+    def _takes_usage(self, chunk: Any) -> bool:
+        if fields(chunk).get("usage") is None:
+            return False
+        self._ctx.reader.feed(chunk)
+        self._events.drop_last()
+        return True
+
+    async def _hand_over(self, chunks: Stream | AsyncStream) -> Any:
+        real = self._source and self._source.response
+        response = self.response(real, "text/event-stream", stream=Body(chunks, self._events, real))
+        self._given = weakref.ref(response)
+        given = await self.respond_with(response) if real is None else copy.copy(self.sent)
+        stream = given
+        if self.raw:
+            given.http_response = response
+            stream = given._parse()
+            given._parsed_by_type = {given._cast_to: stream}
+        stream.response, stream._iterator = response, chunks
+        return given
+
+    def _close(self) -> Any:
+        given = self._given and self._given()
+        if given is not None and (self._ctx.released or not self._ctx.chain.repeats):
+            given.is_closed = True
+        return self._source and self._source.close()
+
+    async def _close_async(self) -> None:
+        if (closing := self._close()) is not None:
+            await closing
+
+
+def _rejects_asking(error: Exception) -> bool:
+    is_bad_request = getattr(error, "status_code", None) in _BAD_REQUEST
+    return is_bad_request and ("stream_options" in str(error) or "include_usage" in str(error))
