@@ -11,6 +11,7 @@ from otelmw.telemetry.exits import flush_before_exit
 from otelmw.telemetry.export import DEFAULT_TIMEOUT, Export, flush_all
 from otelmw.telemetry.provider import DefaultProvider, has_provider, install
 from otelmw.telemetry.terminal import TerminalView
+from otelmw.telemetry.twins import without_twins
 
 
 def start_sdk(service_name: str | None, exports: list[Export], undo: ExitStack) -> None:
@@ -20,7 +21,7 @@ def start_sdk(service_name: str | None, exports: list[Export], undo: ExitStack) 
     undo.callback(_close, exports)
     resource = environment.resource(service_name)
     if not has_provider():
-        install(_provider(resource, exports), undo)
+        install(without_twins(_provider(resource, exports)), undo)
     for exporter in environment.exporters("logs") or ():
         handler = AuditExport(exporter, environment.batching("logs"), resource)
         exports.append(handler.export)

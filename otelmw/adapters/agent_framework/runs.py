@@ -1,0 +1,124 @@
+"""The agent layer: one middleware on each agent, and a guard around each workflow's `run`."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Awaitable, Callable
+from types import MethodType
+from typing import Any
+
+import agent_framework as af
+
+from otelmw.adapters.agent_framework import structure
+from otelmw.adapters.agent_framework.models import ModelHook, settle
+from otelmw.adapters.agent_framework.replies import Exchange, HookExchange
+from otelmw.adapters.agent_framework.tools import ToolHook
+from otelmw.adapters.binding import Binding
+from otelmw.adapters.model_calls import open_run
+from otelmw.core.context import AgentContext
+
+
+def guard(root: object, binding: Binding) -> None:
+    for member in structure.members(root):
+        if not isinstance(member, af.Agent | af.Workflow) or not (own := binding.claim(member)):
+            continue
+        if isinstance(member, af.Agent):
+            member.middleware = [RunHook(own), *(member.middleware or ())]
+        else:
+            _guard_workflow(member, own)
+
+
+class RunHook(af.AgentMiddleware):
+    """Guards a run, and adds the hooks for its model and tool calls."""
+
+    def __init__(self, binding: Binding) -> None:
+        self._binding = binding
+        self._hooks = ModelHook(binding), ToolHook(binding, guard)
+
+    async def process(
+        self, context: af.AgentContext, call_next: Callable[[], Awaitable[None]]
+    ) -> None:
+        agent: Any = context.agent
+        ctx = open_run(
+            self._binding.plan,
+            agent,
+            agent.name,
+            context.messages,
+            dict(context.options or ()),
+            session_id=None if context.session is None else context.session.session_id,
+            native=context,
+        )
+        self._binding.refuse_gaps(ctx, structure.client_gaps(agent))
+        others = [one for one in context.client_kwargs.get("middleware", ()) if not _is_hook(one)]
+        context.client_kwargs["middleware"] = [*others, *self._hooks]
+        if getattr(vars(agent).get("_call_chat_client"), "__self__", None) is not agent:
+            agent._call_chat_client = MethodType(_call_with_hooks_last, agent)
+        outermost = bool(agent.middleware) and agent.middleware[0] is self
+        await _Run(ctx, call_next).process(outermost=outermost)
+
+
+def _is_hook(middleware: object) -> bool:
+    return isinstance(middleware, ModelHook | ToolHook)
+
+
+def _call_with_hooks_last(agent: Any, context: dict[str, Any], *, stream: bool) -> Any:
+    """Context providers add middleware after all agent middleware has run. Ours stays inside."""
+    kwargs = context["client_kwargs"]
+    if "middleware" in kwargs:
+        kwargs["middleware"] = sorted(kwargs["middleware"], key=_is_hook)
+    return type(agent)._call_chat_client(agent, context, stream=stream)
+
+
+class _Run(HookExchange):
+    ctx: AgentContext
+    response_type = af.AgentResponse
+    update_type = af.AgentResponseUpdate
+
+    async def send(self) -> Any:
+        context = self.ctx.native
+        context.messages, context.options = self.ctx.messages, self.ctx.options or None
+        await self.call_next()
+        return context.result
+
+    def received(self, response: Any) -> None:
+        paused = response is not None and bool(response.user_input_requests)
+        settle(self.ctx, getattr(response, "messages", ()), paused=paused)
+        if paused:
+            self.ctx.mark("paused")
+
+
+def _guard_workflow(workflow: af.Workflow, binding: Binding) -> None:
+    run = workflow.run
+
+    @functools.wraps(run)
+    def guarded(message: Any = None, *, stream: bool = False, **options: Any) -> Any:
+        name = structure.name_of(workflow)
+        ctx = open_run(binding.plan, workflow, name, message, options, native=workflow)
+        exchange = _WorkflowRun(ctx, functools.partial(run, stream=stream))
+        return exchange.stream() if stream else exchange.respond()
+
+    vars(workflow)["run"] = guarded
+
+
+class _WorkflowRun(Exchange):
+    ctx: AgentContext
+
+    def __init__(self, ctx: AgentContext, run: Callable[..., Any]) -> None:
+        super().__init__(ctx)
+        self._run = run
+
+    async def send(self) -> Any:
+        started = self._run(self.ctx.messages, **self.ctx.options)
+        return started if self.ctx.streaming else await started
+
+    def received(self, response: Any) -> None:
+        if response is not None and response.get_request_info_events():
+            self.ctx.mark("paused")
+
+    def as_update(self, answer: Any) -> Any:
+        is_event = isinstance(answer, af.WorkflowEvent)
+        return answer if is_event else af.WorkflowEvent("output", data=answer)
+
+    def from_updates(self, updates: Any) -> Any:
+        events = [event for event in updates if event.type not in ("started", "status")]
+        return af.WorkflowRunResult(events, [event for event in updates if event.type == "status"])

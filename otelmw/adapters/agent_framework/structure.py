@@ -1,0 +1,97 @@
+"""Finds the agents inside an agent or workflow, and says what middleware can do at each."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+import agent_framework as af
+
+from otelmw.adapters.coverage import ANY_NAME, Seam
+from otelmw.adapters.tool_calls import external_tool, hosted_tool
+
+
+def members(root: object) -> list[Any]:
+    """`root`, and every agent and workflow that can be reached from it."""
+    found = {id(root): root}
+    waiting = [root]
+    while waiting:
+        for member in _inside(waiting.pop()):
+            if member is not None and id(member) not in found:
+                found[id(member)] = member
+                waiting.append(member)
+    return [member for member in found.values() if not isinstance(member, af.WorkflowAgent)]
+
+
+def _inside(member: object) -> Iterable[object]:
+    if isinstance(member, af.Agent):
+        return map(sub_agent, member.default_options.get("tools", ()))
+    if isinstance(member, af.WorkflowAgent):
+        return [member.workflow]
+    if isinstance(member, af.Workflow):
+        executors = member.get_executors_list()
+        return [getattr(each, key, None) for each in executors for key in ("agent", "workflow")]
+    return ()
+
+
+def sub_agent(tool: object) -> object:
+    """The agent behind an `as_tool()` tool."""
+    return getattr(tool, "_wrapped_agent", None)
+
+
+def name_of(member: Any) -> str:
+    if isinstance(member, af.Workflow):  # its default name holds a random ID
+        return "workflow" if member.name.startswith("WorkflowBuilder-") else member.name
+    return getattr(member, "name", None) or "agent"
+
+
+def seams(member: Any) -> Iterator[Seam]:
+    name = name_of(member)
+    if isinstance(member, af.Workflow):
+        yield Seam("agent", name)
+    elif isinstance(member, af.Agent):
+        yield Seam("agent", name)
+        yield from _model_and_tools(member, name)
+    else:
+        why = f"{type(member).__name__} takes no middleware"
+        yield Seam("agent", name, frozenset(), why)
+        yield Seam("model", ANY_NAME, frozenset(), why)
+        yield Seam("tool", ANY_NAME, frozenset(), why)
+
+
+def _model_and_tools(agent: af.Agent[Any], name: str) -> Iterator[Seam]:
+    yield from client_gaps(agent)
+    if isinstance(agent.client, af.ChatMiddlewareLayer):
+        yield Seam("model", agent.default_options.get("model") or ANY_NAME)
+    tools = [*agent.default_options.get("tools", ())]
+    for server in agent.mcp_tools:
+        tools += server.functions
+        if not server.functions:
+            yield Seam("tool", ANY_NAME)
+    yield from tool_gaps(tools, name)
+    if isinstance(agent.client, af.FunctionInvocationLayer):
+        yield from (Seam("tool", tool.name, agent=name) for tool in tools if _runs_here(tool))
+
+
+def client_gaps(agent: Any) -> Iterator[Seam]:
+    client = getattr(agent, "client", None)
+    if not isinstance(client, af.ChatMiddlewareLayer):
+        yield Seam("model", ANY_NAME, frozenset(), "the chat client has no ChatMiddlewareLayer")
+    if not isinstance(client, af.FunctionInvocationLayer):
+        yield Seam("tool", ANY_NAME, frozenset(), "the chat client has no FunctionInvocationLayer")
+
+
+def tool_gaps(tools: Iterable[Any], agent: str) -> list[Seam]:
+    return [_gap(tool, agent) for tool in tools if not _runs_here(tool)]
+
+
+def _runs_here(tool: object) -> bool:
+    return isinstance(tool, af.FunctionTool) and not tool.declaration_only
+
+
+def _gap(tool: Any, agent: str) -> Seam:
+    if isinstance(tool, af.FunctionTool):
+        return external_tool(tool.name, agent)
+    fields = tool if isinstance(tool, Mapping) else getattr(tool, "__dict__", {})
+    names = (fields.get(key) for key in ("name", "server_label", "type"))
+    return hosted_tool(str(next(filter(None, names), type(tool).__name__)), agent)

@@ -1,0 +1,89 @@
+"""Opens a host's runs and model calls, and notes what its replies say."""
+
+from __future__ import annotations
+
+import copy
+import functools
+from typing import Any
+from urllib.parse import urlsplit
+
+from otelmw.core.context import AgentContext, ModelContext
+from otelmw.core.plan import Plan
+from otelmw.core.request import CURRENT
+from otelmw.core.usage import Usage
+from otelmw.cost.hosts import provider_for_host
+
+_DEFAULT_PORTS = {"http": 80, "https": 443}
+
+
+def open_run(
+    plan: Plan,
+    agent: object,
+    name: str | None,
+    messages: Any,
+    options: dict[str, Any] | None = None,
+    *,
+    session_id: str | None = None,
+    native: object = None,
+) -> AgentContext:
+    """A run of `agent`. Pass no generated ID as `name`, since the name becomes a metric label."""
+    ctx = AgentContext(plan, name or "agent", messages, options)
+    ctx.definition = ctx.expects = agent
+    ctx.native, ctx.session_id = native, ctx.session_id or session_id
+    return ctx
+
+
+def open_model_call(
+    plan: Plan,
+    model: str | None,
+    provider: str | None,
+    messages: Any,
+    options: dict[str, Any],
+    *,
+    url: str = "",
+    native: object = None,
+) -> ModelContext:
+    """A well-known `url` decides the provider, since one client class serves many of them."""
+    known, server = _endpoint(url)
+    ctx = ModelContext(plan, model or "unknown", known or provider or "unknown", messages, options)
+    ctx.native, ctx.server = native, server
+    return ctx
+
+
+@functools.lru_cache(maxsize=256)
+def _endpoint(url: str) -> tuple[str | None, tuple[str, int | None] | None]:
+    parts = urlsplit(url)
+    if not parts.hostname:
+        return None, None
+    port = parts.port or _DEFAULT_PORTS.get(parts.scheme)
+    return provider_for_host(parts.hostname), (parts.hostname, port)
+
+
+def reported_usage(
+    input_tokens: object,
+    output_tokens: object,
+    cache_read: object = 0,
+    cache_write: object = 0,
+    reasoning: object = 0,
+) -> Usage | None:
+    """Inclusive totals and their parts. Hosts fill in zeros for no usage, which is not free."""
+    given = input_tokens, output_tokens, cache_read, cache_write, reasoning
+    counts = [n if type(n) is int and 0 < n < 2**62 else 0 for n in given]
+    return Usage(*counts[:5]) if counts[0] or counts[1] else None  # type: ignore[arg-type]
+
+
+def leave_retries_to_pipeline(client: Any) -> None:
+    """Make an `openai` or `anthropic` client try once in each call that a middleware may repeat.
+
+    Call it in the operation, if `ctx.chain.repeats`. Any other client is left alone.
+    """
+    if hasattr(client, "max_retries") and hasattr(type(client), "request"):
+        vars(client).setdefault("request", functools.partial(_request, client))
+
+
+def _request(client: Any, cast_to: Any, options: Any, **kwargs: Any) -> Any:
+    ctx = CURRENT.get()
+    if isinstance(ctx, ModelContext) and ctx.chain.repeats:
+        options = copy.copy(options)
+        options.max_retries = 0
+    return type(client).request(client, cast_to, options, **kwargs)

@@ -1,0 +1,88 @@
+"""Skips the spans that a host emits for operations that a pipeline already records."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from contextlib import nullcontext
+from typing import Any, NamedTuple, TypeVar
+
+from opentelemetry import trace
+
+from otelmw.core.context import Context
+from otelmw.core.request import CURRENT
+from otelmw.telemetry.recorder import SCOPE
+
+P = TypeVar("P", bound=trace.TracerProvider)
+
+#: Whether the span of this name, started while this call is the current one, is a twin.
+IsTwin = Callable[[str, Context], bool]
+
+
+class _Rule(NamedTuple):
+    is_twin: IsTwin
+    keeps_current: bool
+
+
+_rules: dict[str, _Rule] = {}
+
+
+def declare_twins(scope: str, is_twin: IsTwin, *, keeps_current: bool = False) -> None:
+    """Say which spans of a host's instrumentation scope are twins. Adapters do so when loaded.
+
+    The host gets a stand-in that records nothing and has the current call's span context. With
+    `keeps_current`, `start_as_current_span` leaves the call's own span current, so that what a
+    tool sets on it is kept. That is safe only if the host never writes to the current span.
+    """
+    _rules[scope] = _Rule(is_twin, keeps_current)
+
+
+def without_twins(provider: P) -> P:
+    """Make `provider` skip a host's own spans for the calls that a pipeline records.
+
+    It changes the provider in place. Call it before the provider hands out any tracer, as in
+    `trace.set_tracer_provider(otelmw.without_twins(provider))`.
+    """
+    if not hasattr(provider, "get_tracer"):
+        raise TypeError(f"expected a tracer provider, not {type(provider).__name__}")
+    if not isinstance(provider.get_tracer, _Tracers):
+        vars(provider)["get_tracer"] = _Tracers(provider.get_tracer)
+    return provider
+
+
+class _Tracers:
+    def __init__(self, get_tracer: Callable[..., trace.Tracer]) -> None:
+        self._get_tracer = get_tracer
+
+    def __call__(self, instrumenting_module_name: str, *args: Any, **kwargs: Any) -> trace.Tracer:
+        scope = instrumenting_module_name
+        tracer = self._get_tracer(scope, *args, **kwargs)
+        return tracer if scope == SCOPE else _SkippingTracer(tracer, scope)
+
+
+class _SkippingTracer(trace.Tracer):
+    """Looks up its rule at each span, since a host may take its tracer before it is wrapped."""
+
+    def __init__(self, tracer: trace.Tracer, scope: str) -> None:
+        self._tracer = tracer
+        self._scope = scope
+
+    def start_span(self, name: str, *args: Any, **kwargs: Any) -> trace.Span:
+        return self._stand_in(name) or self._tracer.start_span(name, *args, **kwargs)
+
+    def start_as_current_span(self, name: str, *args: Any, **kwargs: Any) -> Any:
+        # As a decorator this runs once, at import, where there is no current call.
+        stand_in = self._stand_in(name)
+        if stand_in is None:
+            return self._tracer.start_as_current_span(name, *args, **kwargs)
+        if _rules[self._scope].keeps_current:
+            return nullcontext(stand_in)
+        return trace.use_span(stand_in, record_exception=False, set_status_on_exception=False)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(object.__getattribute__(self, "_tracer"), name)
+
+    def _stand_in(self, name: str) -> trace.Span | None:
+        rule, ctx = _rules.get(self._scope), CURRENT.get()
+        if rule is None or ctx is None or ctx.span is None or not rule.is_twin(name, ctx):
+            return None
+        return trace.NonRecordingSpan(ctx.span.get_span_context())
