@@ -82,7 +82,9 @@ class Api:
     def runs_locally(self, kind: str, tool: Any) -> bool:
         return kind.startswith(self.local_tools)
 
-    def _route(self, url: str) -> Endpoint | Seam | None:
+    def _route(self, method: str, url: str) -> Endpoint | Seam | None:
+        if method.lower() != "post":
+            return None
         path = url.partition("?")[0].rstrip("/")
         found = (to for end, to in self.routes.items() if re.search(f"(^|/)({end})$", path))
         return next(found, None)

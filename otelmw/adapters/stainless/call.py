@@ -13,6 +13,7 @@ import httpx2
 import pydantic
 
 from otelmw.adapters.stainless.api import Api, Endpoint
+from otelmw.adapters.stainless.deadlines import keep_deadlines
 from otelmw.core import onion
 from otelmw.core.context import ModelContext
 from otelmw.cost.replies import Reply, read_reply
@@ -54,11 +55,11 @@ class Call:
         if self.sender.is_async:
             return self._run_async(ctx)
         result = onion.call(ctx, self._fetch_blocking if self.raw else self.send)
-        return onion.finish_sync(self._deliver(ctx)) if self._needs_delivery(ctx) else result
+        return onion.finish_sync(self._deliver(ctx)) if self.raw or ctx.chain.steps else result
 
     async def _run_async(self, ctx: ModelContext) -> Any:
         result = await onion.acall(ctx, self._fetch if self.raw else self.send)
-        return await self._deliver(ctx) if self._needs_delivery(ctx) else result
+        return await self._deliver(ctx) if self.raw or ctx.chain.steps else result
 
     async def done(self, work: Any) -> Any:
         return await work if self.sender.is_async else work
@@ -69,6 +70,8 @@ class Call:
         if added or ctx.chain.steps:
             messages = {} if ctx.messages is None else {self.endpoint.input: ctx.messages}
             changes = {"json_data": {**messages, **ctx.options, **added}, "extra_json": None}
+        if ctx.deadline is not None:
+            keep_deadlines(self.sender.client)
         if ctx.chain.repeats:
             changes["max_retries"] = 0
         if self.options.post_parser and not (self.raw or ctx.streaming):
@@ -109,9 +112,6 @@ class Call:
         except (ValueError, self.sender.api.error):
             self._reply = http.text  # the caller may never parse it, so the call stands
         return self._reply
-
-    def _needs_delivery(self, ctx: ModelContext) -> bool:
-        return bool(self.raw or ctx.chain.steps)
 
     async def _deliver(self, ctx: ModelContext) -> Any:
         """`ctx.result` in the form that the caller asked for."""

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
-from time import monotonic
 from typing import Any
 
 import httpx2
@@ -14,14 +13,11 @@ from otelmw.adapters.coverage import Seam
 from otelmw.adapters.stainless.api import UNTYPED, Api, Endpoint
 from otelmw.adapters.stainless.call import Call, Sender
 from otelmw.adapters.stainless.streamed import StreamedCall
-from otelmw.core import onion, waiting
+from otelmw.core import onion
 from otelmw.core.context import ModelContext
-from otelmw.core.request import CURRENT
 
 _ATTRIBUTE = "_otelmw_guard"
 _DEFAULT_PORTS = {"http": 80, "https": 443}
-# The deadline must strike first, so that the caller gets `TimedOut` and not the client's error.
-_GRACE_SECONDS = 0.05
 
 
 def guard(
@@ -53,41 +49,37 @@ class _Guard:
         client.request = self.request
         client.copy = self._guarding(client.copy)
         client.with_options = self._guarding(client.with_options)
-        client._prepare_options = functools.partial(_by_deadline, client, client._prepare_options)
 
     def request(self, cast_to: Any, options: Any, **how: Any) -> Any:
-        route = self.api.route(options.url) if options.method.lower() == "post" else None
+        route = self.api.route(options.method, options.url)
         if isinstance(route, Endpoint):
             if isinstance(options.json_data, dict) and cast_to is not httpx2.Response:
                 kind = StreamedCall if how.get("stream") else Call
-                return kind(self.sender, route, cast_to, options, how).run(
-                    self._context(route, options)
-                )
+                call = kind(self.sender, route, cast_to, options, how)
+                return call.run(self._context(route, options))
             route = UNTYPED
         if route is not None:
             self._refuse_if_unguarded(route)
         return self.sender.request(cast_to, options, **how)
 
     def _context(self, endpoint: Endpoint, options: Any) -> ModelContext:
-        body = self._body(endpoint, options)
+        absent = self.api.absent
+        given = options.json_data
+        if options.extra_json:
+            given = {**given, **options.extra_json}
+        body = {name: value for name, value in given.items() if type(value) not in absent}
         ctx = self._new_context(str(body.get("model") or "unknown"))
         ctx.operation = endpoint.operation
-        if middleware := self.binding.middleware_for(ctx):
+        middleware = self.binding.middleware_for(ctx)
+        if middleware or ctx.plan.captures:
+            _unroll_generators(body, options)
+        if middleware:
             own = (one for one in middleware if one.applies_to("model", ctx.name))
             if any("rewrite" in one.needs_at("model") for one in own):
                 body = _copied(self.api.plain(body))
             self.binding.refuse_gaps(ctx, self.api.gaps(body, options.headers or {}))
         ctx.messages, ctx.options = body.pop(endpoint.input, None), body
         return ctx
-
-    def _body(self, endpoint: Endpoint, options: Any) -> dict[str, Any]:
-        given, absent = options.json_data, self.api.absent
-        for name in (endpoint.input, "system", "tools"):
-            if hasattr(given.get(name), "__next__"):  # we read it, and then the client does
-                given[name] = list(given[name])
-        if options.extra_json:
-            given = {**given, **options.extra_json}
-        return {name: value for name, value in given.items() if type(value) not in absent}
 
     def _new_context(self, name: str) -> ModelContext:
         url = self.client.base_url
@@ -114,20 +106,11 @@ class _Guard:
         return guarded_copy
 
 
-def _by_deadline(client: Any, prepare: Callable[[Any], Any], options: Any) -> Any:
-    """Runs before each HTTP attempt, so that none starts or goes on after the deadline."""
-    ctx = CURRENT.get()
-    if ctx is not None and ctx.deadline is not None and ctx.native is client:
-        left = ctx.deadline - monotonic()
-        if left <= 0:
-            raise waiting.timed_out()
-        given = options.timeout if options.timeout or options.timeout is None else client.timeout
-        limits = (given if hasattr(given, "as_dict") else httpx2.Timeout(given)).as_dict()
-        left += _GRACE_SECONDS
-        options.timeout = httpx2.Timeout(
-            **{phase: min(limit or left, left) for phase, limit in limits.items()}
-        )
-    return prepare(options)
+def _unroll_generators(body: dict[str, Any], options: Any) -> None:
+    """A generator can be read only once, so the client must send our list in its place."""
+    if lists := {name: list(value) for name, value in body.items() if hasattr(value, "__next__")}:
+        body.update(lists)
+        options.json_data, options.extra_json = dict(body), None
 
 
 def _copied(value: Any) -> Any:

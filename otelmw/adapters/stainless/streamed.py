@@ -96,7 +96,16 @@ class StreamedCall(Call):
             stream = given._parse()
             given._parsed_by_type = {given._cast_to: stream}
         stream.response, stream._iterator = response, chunks
+        if isinstance(self._ctx.result, list):
+            self._ctx.result = [self._typed(chunk, stream) for chunk in self._ctx.result]
         return given
+
+    def _typed(self, chunk: Any, stream: Any) -> Any:
+        """A middleware may give chunks as dicts, which the client's stream helpers cannot read."""
+        if not isinstance(chunk, dict):
+            return chunk
+        make = self.sender.client._process_response_data
+        return make(data=chunk, cast_to=stream._cast_to, response=stream.response)
 
     def _close(self) -> Any:
         given = self._given and self._given()
