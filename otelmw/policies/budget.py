@@ -16,8 +16,9 @@ from otelmw.core.middleware import CallNext
 from otelmw.core.request import CURRENT, REQUEST, Request
 from otelmw.core.signals import Denied, Layer
 from otelmw.core.usage import checked_amount
+from otelmw.policies.base import checked_count
 from otelmw.policies.meters import Dollars, Meter, Tokens
-from otelmw.policies.scopes import Scope, by_tenant, checked_count, run_share, unkeyed
+from otelmw.policies.scopes import Scope, by_tenant, run_share, unkeyed
 from otelmw.policies.stored_limit import OnStoreError, StoredLimit
 from otelmw.policies.stores import open_ledger
 from otelmw.policies.stores.contract import Account, Key, Ledger, Period
@@ -67,7 +68,7 @@ class Budget(StoredLimit):
         super().__init__(Scope(per, (*_LOCAL, "all")), name, on_store_error, only, enforce)
         if (usd is None) == (tokens is None):
             raise ValueError("Budget takes either usd= or tokens=; use two budgets for both")
-        allowance = checked_count("output_allowance", output_allowance)
+        allowance = checked_count("output_allowance", output_allowance, least=0)
         self._meter = meter = Tokens(allowance) if usd is None else Dollars(allowance)
         self._cap = meter.checked(meter.unit, tokens if usd is None else usd)
         self.layers = _layers(meter, self._scope)
@@ -100,31 +101,35 @@ class Budget(StoredLimit):
         if ledger is None or (not all(key) and self._scope.lacks(key)):
             self.refuse(ctx, unkeyed(self._scope.lacks(key) or self._scope.alone))
             return await call_next()
-        if (amount := self._meter.reservation(ctx)) is None:
-            message = "This model has no known price. Give it one in Pipeline(prices=...)."
-            self.refuse(ctx, Denied("unknown_model", message))
+        try:
+            amount = self._meter.reservation(ctx)
+        except Exception as error:  # no price, or a cost function that crashed
+            if self.enforce:
+                raise
+            ctx.would_refuse(self.policy_name, error.reason if type(error) is Denied else "aborted")
             amount = 0
         cap = self._overrides.get(ctx.request.identity.tenant, self._cap)
         short, hold = ledger.reserve(ctx, key, amount, cap, not self.enforce)
         may_wait = True
         try:
-            if isinstance(short, Future):
-                short = await self._answer(ctx, short)
-            if short is not None:
-                self.refuse(ctx, self._refusal(short, amount, cap))
+            if short is not None and (account := await self._answer(ctx, short)):
+                self.refuse(ctx, self._refusal(account, amount, cap))
             await call_next()
         except (asyncio.CancelledError, GeneratorExit):
             may_wait = False
             raise
         finally:
-            settled = ledger.settle(hold, self._meter.charge(ctx, amount) if ctx.executed else 0)
+            cost = self._meter.charge(ctx, amount) if (amount or ctx.cost) and ctx.executed else 0
+            settled = ledger.settle(hold, cost)
             # The store settles whether or not we wait, so a slow one must not cost the result.
             if settled and may_wait and (ctx.deadline or inf) > monotonic() + 1:
                 await ctx.wait(settled)
 
     def _local_ledger(self, run: Context | None, request: Request) -> Ledger | None:
         if self._local == "run":
-            return run and (run.state.get(self) or run_share(self, run, MemoryLedger))
+            return (
+                None if run is None else run.state.get(self) or run_share(self, run, MemoryLedger)
+            )
         if (state := request.state) is None:
             return None
         ledger: Ledger = state.get(self) or state.setdefault(self, MemoryLedger())

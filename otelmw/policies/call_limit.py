@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import hashlib
 import json
-from collections import Counter
 from collections.abc import Iterable, Mapping
 
 from otelmw.core.context import Context, ToolContext
 from otelmw.core.middleware import CallNext
 from otelmw.core.signals import Denied, Layer
 from otelmw.core.totals import tally
-from otelmw.policies.base import RefusingPolicy
-from otelmw.policies.scopes import by_tenant, checked_count, run_share, unkeyed, will_resume
+from otelmw.policies.base import RefusingPolicy, checked_count
+from otelmw.policies.scopes import by_tenant, run_share, unkeyed, will_resume
+
+#: By the name of a cap, or by the fingerprint of a call.
+Counts = dict[str | bytes, int]
 
 _LAYER_OF: dict[str, Layer] = {"tool_calls": "tool", "model_calls": "model", "identical": "tool"}
 
@@ -47,29 +49,37 @@ class CallLimit(RefusingPolicy):
         if (run := ctx.caller) is None:
             self.refuse(ctx, unkeyed("run"))
             return await call_next()
-        counts: Counter[str | bytes] = run.state.get(self) or run_share(self, run, Counter)
+        counts: Counts = run.state.get(self) or run_share(self, run, dict)
         caps = self._caps_of(ctx)
-        with tally:
-            reached = next((key for key, cap in caps.items() if counts[key] >= cap), None)
-            if reached is None:
-                counts.update(caps.keys())
-        if reached is not None:
+        if (reached := _take(counts, caps)) is not None:
             self.refuse(ctx, _refusal(ctx, reached, caps[reached]))
         try:
             await call_next()
         finally:
             if reached is None and will_resume(ctx):
                 with tally:
-                    counts.subtract(caps.keys())
+                    for key in caps:
+                        counts[key] -= 1
 
-    def _caps_of(self, ctx: Context) -> dict[str | bytes, int]:
+    def _caps_of(self, ctx: Context) -> Counts:
         """Each count that this call adds to, with its cap."""
         own = self._overrides.get(ctx.identity.tenant, self._caps)
-        total = f"{ctx.layer}_calls"
-        caps: dict[str | bytes, int] = {total: own[total]} if total in own else {}
+        total = "tool_calls" if ctx.layer == "tool" else "model_calls"
+        caps: Counts = {total: own[total]} if total in own else {}
         if "identical" in own and isinstance(ctx, ToolContext):
             caps[_fingerprint(ctx)] = own["identical"]
         return caps
+
+
+def _take(counts: Counts, caps: Counts) -> str | bytes | None:
+    """Add one to each count, or else to none and name the one that is at its cap."""
+    with tally:
+        for key, cap in caps.items():
+            if counts.get(key, 0) >= cap:
+                return key
+        for key in caps:
+            counts[key] = counts.get(key, 0) + 1
+    return None
 
 
 def _fingerprint(ctx: ToolContext) -> bytes:
@@ -90,7 +100,5 @@ def _refusal(ctx: Context, reached: str | bytes, cap: int) -> Denied:
 def _checked(what: str, caps: Mapping[str, int]) -> dict[str, int]:
     if not isinstance(caps, Mapping) or not caps or not caps.keys() <= _LAYER_OF.keys():
         raise ValueError(f"{what} needs one or more of {', '.join(_LAYER_OF)}, not {caps!r}")
-    checked = {name: checked_count(name, cap) for name, cap in caps.items()}
-    if checked.get("identical") == 0:
-        raise ValueError("identical counts the first call too, so it must be 1 or more")
-    return checked
+    # `identical` counts the first call too.
+    return {name: checked_count(name, cap, int(name == "identical")) for name, cap in caps.items()}

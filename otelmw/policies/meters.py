@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from otelmw.core.context import Context, ModelContext
-from otelmw.core.signals import Layer
+from otelmw.core.signals import Denied, Layer
 from otelmw.core.usage import checked_amount
+from otelmw.policies.base import checked_count
 from otelmw.policies.estimates import estimate
-from otelmw.policies.scopes import checked_count
 
 _NANO = 10**9
 _MAX_USD = 2.0**63
@@ -19,8 +21,9 @@ class Tokens:
     def __init__(self, output_allowance: int) -> None:
         self._allowance = output_allowance
 
-    def checked(self, what: str, cap: object) -> int:
-        return checked_count(what, int(cap) if isinstance(cap, float) and cap.is_integer() else cap)
+    def checked(self, what: str, cap: Any) -> int:
+        is_whole = isinstance(cap, float) and cap.is_integer()
+        return checked_count(what, int(cap) if is_whole else cap, least=0)
 
     def reservation(self, ctx: Context) -> int:
         return estimate(ctx, self._allowance).total_tokens if isinstance(ctx, ModelContext) else 0
@@ -47,15 +50,17 @@ class Dollars:
     def __init__(self, output_allowance: int) -> None:
         self._allowance = output_allowance
 
-    def checked(self, what: str, cap: object) -> int:
+    def checked(self, what: str, cap: Any) -> int:
         return round(checked_amount(what, cap) * _NANO)
 
-    def reservation(self, ctx: Context) -> int | None:
-        """None for a model that has no price. A tool that has none is free."""
+    def reservation(self, ctx: Context) -> int:
+        """A model that has no price is denied. A tool that has none is free."""
         if isinstance(ctx, ModelContext):
-            usd = ctx.quote(estimate(ctx, self._allowance))
-            return None if usd is None else round(usd * _NANO)
-        usd = ctx.quote()
+            if (usd := ctx.quote(estimate(ctx, self._allowance))) is None:
+                message = "This model has no known price. Give it one in Pipeline(prices=...)."
+                raise Denied("unknown_model", message)
+        else:
+            usd = ctx.quote()
         return round(usd * _NANO) if usd else 0
 
     def charge(self, ctx: Context, reserved: int) -> int:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Mapping
-from concurrent.futures import Future
 from math import ceil
 
 from otelmw.core.context import Context
@@ -57,11 +56,9 @@ class RateLimit(StoredLimit):
         wait, ticket = self._windows.take(ctx, key, rate)
         admitted = False
         try:
-            if isinstance(wait, Future):
-                wait = await self._answer(ctx, wait) or 0.0
-            if wait:
-                message = f"Too many calls. Try again in {ceil(wait)} s."
-                self.refuse(ctx, Denied("rate_limited", message, retry_after=wait))
+            if wait and (seconds := await self._answer(ctx, wait)):
+                message = f"Too many calls. Try again in {ceil(seconds)} s."
+                self.refuse(ctx, Denied("rate_limited", message, retry_after=seconds))
             admitted = True
             await call_next()
         finally:

@@ -61,7 +61,7 @@ class Scope:
 def _reader(paths: list[str]) -> Callable[[Context], Key]:
     if not paths:
         return lambda ctx: ()
-    read = attrgetter(*paths)
+    read: Callable[[Context], Any] = attrgetter(*paths)
     return read if len(paths) > 1 else lambda ctx: (read(ctx),)
 
 
@@ -81,10 +81,11 @@ def will_resume(ctx: Context) -> bool:
 
 def run_share(policy: Middleware, run: Context, make: Callable[[], T]) -> T:
     """The policy's count for this run, shared with the outermost run that the policy guards."""
-    runs = [call for call in lineage(run) if call.layer == "agent"]
-    if len(runs) > 1:
-        runs = [call for call in runs if policy in _policies_of(call)] or runs
-    owner = runs[-1].run or run
+    owner = run
+    if run.caller is not None:
+        runs = [call for call in lineage(run) if call.layer == "agent"]
+        guarded = [call for call in runs if policy in _policies_of(call)]
+        owner = (guarded or runs)[-1].run or run
     shared: T = owner.state.setdefault(policy, make())
     run.state[policy] = shared
     return shared
@@ -108,11 +109,3 @@ def by_tenant(
             raise TypeError(f"overrides has a key that is not a tenant's name: {tenant!r}")
         checked[tenant] = check(f"overrides[{tenant!r}]", limit)
     return checked
-
-
-def checked_count(what: str, value: object) -> int:
-    if isinstance(value, bool) or not isinstance(value, int):
-        raise TypeError(f"{what} must be a whole number, not {value!r}")
-    if value < 0:
-        raise ValueError(f"{what} cannot be negative")
-    return value

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from concurrent.futures import Future
-from typing import Literal, TypeVar
+from typing import Any, Literal, TypeVar
 
 from otelmw.core.context import Context
 from otelmw.core.signals import Denied
@@ -41,10 +41,10 @@ class StoredLimit(RefusingPolicy):
             scope.fields,
         )
 
-    async def _answer(self, ctx: Context, asked: Future[T]) -> T | None:
+    async def _answer(self, ctx: Context, asked: Future[Any] | T) -> T | None:
         """The store's objection to a call, if it has one. Refuses the call if the store is down."""
         try:
-            return await ctx.wait(asked)
+            answer: T = await ctx.wait(asked)
         except StoreUnavailable:
             if self._fails_open:
                 ctx.would_refuse(self.policy_name, "store_unavailable")
@@ -52,3 +52,4 @@ class StoredLimit(RefusingPolicy):
                 message = "A limit could not be checked. Try again shortly."
                 self.refuse(ctx, Denied("store_unavailable", message, retry_after=1.0))
             return None
+        return answer

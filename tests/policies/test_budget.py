@@ -258,6 +258,28 @@ def test_watching_refuses_nothing_and_counts_everything(seen, store):
     assert seen.metric("otelmw_policy_refusals_total", reason="unknown_model") == 1
 
 
+def test_watching_survives_a_cost_function_that_crashes():
+    with record(allow_faults=True) as seen:
+        work = tool_of(seen.pipeline(daily("memory://", enforce=False)), cost=lambda ctx: 1 / 0)
+        assert work(7) == 7
+        assert seen.metric("otelmw_policy_refusals_total", reason="aborted", enforced="false") == 1
+
+
+def test_a_client_wrapped_twice_inside_an_agent_is_charged_once(seen, store):
+    budget = daily(store)
+    pipeline = seen.pipeline(budget, prices=PRICES)
+    with ModelServer([say("Paid."), say("Paid in full.")]) as server:
+        client = pipeline.wrap(pipeline.wrap(openai.OpenAI(base_url=server.url, api_key="test")))
+
+        @pipeline.agent
+        def run():
+            client.chat.completions.create(model="m", messages=[])
+            list(client.chat.completions.create(model="m", messages=[], stream=True))
+
+        run()
+    assert state(budget) == (0.0012, 0)
+
+
 def test_copies_in_nested_pipelines_charge_once_and_the_lower_cap_binds(seen, store):
     wide, narrow = daily(store, usd=5), daily(store)
     work = seen.pipeline(wide).tool(tool_of(seen.pipeline(narrow), cost=0.4), cost=0.4)

@@ -220,6 +220,7 @@ def test_one_round_trip_admits_and_one_settles(seen, server):
         def trips(work):
             before = client.info("stats")["total_reads_processed"]
             reason_of(work)
+            time.sleep(0.05)  # for anything sent in the background
             return client.info("stats")["total_reads_processed"] - before - 1
 
         assert [trips(paid), trips(free)] == [3, 2]

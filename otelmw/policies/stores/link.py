@@ -153,7 +153,8 @@ class Link:
         return commands
 
     def _deliver(self, batch: list[Command]) -> None:
-        started, answered, failures = monotonic(), 0, []
+        started, answered = monotonic(), 0
+        failures: list[tuple[Command, type[Exception]]] = []
         try:
             self._connect()
             for command in batch:

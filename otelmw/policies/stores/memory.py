@@ -38,15 +38,15 @@ class MemoryWindows:
                     return _full(self._max_keys), None
                 log = self._logs[key] = array("d", [now])
                 return 0.0, (log, now)
-            wait = 0.0
+            wait, count = 0.0, len(log)
             for calls, seconds in rate:
-                if len(log) >= calls:
+                if count >= calls:
                     wait = max(wait, log[-calls] + seconds - now)
             if wait:
                 return wait, None
             log.append(now)
             self._logs.move_to_end(key)
-            if log[len(log) // 2 - 1] <= now - self._longest:  # seldom, as it moves the rest
+            if log[count // 2] <= now - self._longest:  # seldom, as it moves the rest
                 del log[: bisect_right(log, now - self._longest)]
             return 0.0, (log, now)
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from concurrent.futures import Future
-from itertools import chain
 from math import ceil
 from typing import Any, NamedTuple
 from urllib.parse import quote
@@ -12,7 +11,7 @@ from otelmw.core.context import Context
 from otelmw.core.request import new_correlation_id
 from otelmw.policies.stores import scripts
 from otelmw.policies.stores.contract import Account, Key, Label, Period, Rate
-from otelmw.policies.stores.link import Command, Server
+from otelmw.policies.stores.link import Command, Server, Words
 
 PREFIX = "otelmw:v1"
 # Redis counts in 64 bits. An amount that is cut down to twice this still fits no cap.
@@ -60,8 +59,13 @@ class RedisWindows(_Remote):
         if (state := self._enter(ctx, log)) is None:
             return 0.0, None
         call = new_correlation_id()
-        words = ("EVAL", scripts.TAKE, 1, log, call, *chain.from_iterable(rate))
-        command = Command(words, lambda microseconds: microseconds / 1e6)
+        words: Words = ("EVAL", scripts.TAKE, 1, log, call, *(n for window in rate for n in window))
+
+        def decode(microseconds: int) -> float:
+            command.may_apply = not microseconds
+            return microseconds / 1e6
+
+        command = Command(words, decode)
         return self._server.link.send(command), _Claim(log, call, command, state)
 
     def finish(self, ticket: _Claim | None, refund: bool) -> None:
