@@ -1,0 +1,3 @@
+from otelmw.cli import main
+
+raise SystemExit(main())
