@@ -10,7 +10,7 @@ from typing import Any
 
 from otelmw.core import onion
 from otelmw.core.async_stream import AsyncStream
-from otelmw.core.context import AgentContext, ModelContext, ToolContext
+from otelmw.core.context import AgentContext, Context, ModelContext, ToolContext
 from otelmw.core.plan import Plan
 from otelmw.core.signals import Recovered
 from otelmw.core.sync_stream import Stream
@@ -30,7 +30,7 @@ class _Target:
         self.parameters = parameters
         self.definition: object = self
 
-    def context(self, arguments: dict[str, Any]) -> Any:
+    def context(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         raise NotImplementedError
 
     def arguments(self, ctx: Any) -> dict[str, Any]:
@@ -42,8 +42,11 @@ class ToolTarget(_Target):
         super().__init__(plan, tool.parameters)
         self.tool = self.definition = tool
 
-    def context(self, arguments: dict[str, Any]) -> ToolContext:
-        return self.tool.describe(ToolContext(self.plan, self.tool.name, arguments))
+    def context(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> ToolContext:
+        arguments = self.parameters.as_dict(args, kwargs)
+        ctx = self.tool.describe(ToolContext(self.plan, self.tool.name, arguments))
+        ctx.given = args, kwargs
+        return ctx
 
     def arguments(self, ctx: ToolContext) -> dict[str, Any]:
         return ctx.arguments
@@ -69,9 +72,11 @@ class AgentTarget(_Conversation):
         self._inner = getattr(function, "__otelmw__", None)
         self.name = checked_name(name, getattr(self._inner, "name", None) or name_of(function))
 
-    def context(self, arguments: dict[str, Any]) -> AgentContext:
+    def context(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> AgentContext:
+        arguments = self.parameters.as_dict(args, kwargs)
         ctx = AgentContext(self.plan, self.name, arguments.pop(self.input, None), arguments)
         ctx.definition, ctx.expects = self, self._inner
+        ctx.given = args, kwargs
         return ctx
 
 
@@ -87,11 +92,13 @@ class ModelTarget(_Conversation):
         self._provider = checked_name(provider, "unknown")
         self._operation = checked_name(operation, "chat")
 
-    def context(self, arguments: dict[str, Any]) -> ModelContext:
+    def context(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> ModelContext:
+        arguments = self.parameters.as_dict(args, kwargs)
         model = self._model if self._fixed else str(arguments.get("model") or self._model)
         messages = arguments.pop(self.input, None)
         ctx = ModelContext(self.plan, model, self._provider, messages, arguments)
         ctx.operation = self._operation
+        ctx.given = args, kwargs
         return ctx
 
 
@@ -100,23 +107,24 @@ def guarded(target: _Target) -> Any:
     parameters = target.parameters
     function = parameters.function
 
-    def prepare(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, Function]:
-        def operation(ctx: Any) -> Any:
-            if ctx.chain.steps:
-                return parameters.call(target.arguments(ctx), args)
-            return function(*args, **kwargs)
+    context = target.context
 
-        return target.context(parameters.as_dict(args, kwargs)), operation
+    def operation(ctx: Context) -> Any:
+        args, kwargs = ctx.given
+        if ctx.chain.steps:
+            parameters.check(args, kwargs)
+            return parameters.call(target.arguments(ctx), args)
+        return function(*args, **kwargs)
 
     def call(*args: Any, **kwargs: Any) -> Any:
-        ctx, operation = prepare(args, kwargs)
+        ctx = context(args, kwargs)
         try:
             return onion.call(ctx, operation)
         except Recovered as error:
             return _recovered(ctx, error)
 
     async def acall(*args: Any, **kwargs: Any) -> Any:
-        ctx, operation = prepare(args, kwargs)
+        ctx = context(args, kwargs)
         try:
             return await onion.acall(ctx, operation)
         except Recovered as error:
@@ -127,9 +135,11 @@ def guarded(target: _Target) -> Any:
 
     wrapper: Any
     if is_kind(inspect.isgeneratorfunction):
-        wrapper = _GeneratorFunction(function, lambda *given: Stream(*prepare(*given)))
+        wrapper = _GeneratorFunction(function, lambda *given: Stream(context(*given), operation))
     elif is_kind(inspect.isasyncgenfunction):
-        wrapper = _GeneratorFunction(function, lambda *given: AsyncStream(*prepare(*given)))
+        wrapper = _GeneratorFunction(
+            function, lambda *given: AsyncStream(context(*given), operation)
+        )
     else:
         wrapper = acall if is_kind(inspect.iscoroutinefunction) else call
     functools.update_wrapper(wrapper, function)

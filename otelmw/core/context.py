@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable, Mapping
 from concurrent.futures import Future
 from functools import cached_property
 from time import perf_counter
-from typing import TYPE_CHECKING, Any, ClassVar, TypeVar, overload
+from typing import TYPE_CHECKING, Any, TypeVar, overload
 
 from otelmw.core import waiting
 from otelmw.core.aborts import Tree
@@ -17,86 +17,103 @@ from otelmw.core.usage import Usage
 if TYPE_CHECKING:
     from otelmw.core.chain import Chain
     from otelmw.core.middleware import CallNext
-    from otelmw.core.plan import Plan
+    from otelmw.core.plan import Plan, Probe
 
 T = TypeVar("T")
 Schema = dict[str, Any]
 
 
 class Context:
-    """One run, model call or tool call. It captures identity and its parent when it is made."""
+    """One run, model call or tool call. It captures identity and its parent when it is made.
 
-    layer: ClassVar[Layer]
+    Every context is of this one class, since CPython reads fields three times as fast where it
+    meets a single type. The classes below make them, type them and serve `isinstance`.
+    """
+
+    # What every call sets has a slot. The rest has its default on the class, and costs nothing.
+    __slots__ = (
+        *("__dict__", "__weakref__", "plan", "chain", "probe", "request", "parent", "caller"),
+        *("tree", "layer", "operation", "name", "agent", "provider", "is_run"),
+        *("correlation_id", "session_id", "metadata", "deadline", "given"),
+        *("result", "outcome", "executed", "running", "ended"),
+        *("usage", "cost", "started", "duration", "span"),
+        *("messages", "options", "response_id", "response_model", "finish_reasons"),
+        *("arguments", "schema_source", "price", "is_failure"),
+    )
+
+    layer: Layer
     operation: str
-
-    # Defaults stand on the class, so that a call pays only for the fields it sets.
-    #: The run around this call, and the name of the innermost run. A twin is no run of its own.
-    caller: AgentContext | None = None
-    agent = ""
-    is_run = False
     native: Any = None
-    provider = ""
+    streaming = False
+    is_async = False
     call_id: str | None = None
     #: False for a tool name that the model invented.
     known = True
-    session_id: str | None = None
-    streaming = False
-    is_async = False
 
-    result: Any = None
     error: BaseException | None = None
-    outcome: Outcome | None = None
     reason: str | None = None
     policy: str | None = None
-    executed = False
+    #: How often middleware has let the operation start.
     attempts = 0
-    #: Inside a middleware that repeats these describe the latest attempt; outside it, all of them.
-    usage: Usage | None = None
-    cost: float | None = None
     #: Why `cost` is missing or incomplete: `unknown_model` or `no_usage`.
     unpriced: str | None = None
     #: (policy, reason) for each refusal that was not enforced.
     unenforced: tuple[tuple[str, str], ...] = ()
 
-    started = 0.0
-    duration = 0.0
+    started: float
+    duration: float
     first_chunk: float | None = None
     #: A chunk has reached the caller, so the call cannot be repeated.
     released = False
-    deadline: float | None = None
 
+    #: A run's count of the calls inside it.
+    model_calls = tool_calls = unpriced_calls = 0
+    #: A model's host and port, and what reads a streamed reply's usage as its chunks pass.
+    server: tuple[str, int | None] | None = None
+    reader: Any = None
+
+    # The onion's, telemetry's and the decorators' own bookkeeping.
+    chain: Chain
+    probe: Probe
+    captures = False
+    latched: BaseException | None = None
     # Two wrappers around one operation are twins: the outer `expects` the inner's `definition`.
     definition: object = None
     expects: object = None
     twin_of: Context | None = None
     twins: tuple[Context, ...] = ()
     outlived = False
-
-    # The onion's and telemetry's own bookkeeping.
-    chain: Chain
-    captures = False
-    running = False
-    ended = False
-    latched: BaseException | None = None
     chunks: list[Any] | None = None
-    span: Any = None
-    span_token: Any = None
-    site: Any = None
+    given: tuple[tuple[Any, ...], dict[str, Any]]
 
     def __init__(self, plan: Plan, name: str) -> None:
         self.plan = plan
         self.name = name
+        self.provider = ""
+        self.result: Any = None
+        self.outcome: Outcome | None = None
+        self.executed = self.running = self.ended = self.is_run = False
+        # Inside a middleware that repeats, these describe one attempt; outside it, all of them.
+        self.usage: Usage | None = None
+        self.cost: float | None = None
+        self.span: Any = None
+
         self.request = request = REQUEST.get()
         self.parent = parent = CURRENT.get()
         if parent is None:
+            #: The run around this call, and the name of the innermost run.
+            self.caller: AgentContext | None = None
+            self.agent = ""
             self.tree = Tree()
+            self.deadline: float | None = None
             self.correlation_id: str = request.correlation_id or new_correlation_id()
             self.metadata = {**request.metadata, "correlation_id": self.correlation_id}
-            self.session_id = request.session_id
+            self.session_id: str | None = request.session_id
             return
         self.caller = parent if parent.is_run else parent.caller  # type: ignore[assignment]
         self.agent = parent.agent
         self.tree = parent.tree
+        self.deadline = parent.deadline
         self.correlation_id = parent.correlation_id
         self.metadata = parent.metadata.copy()
         self.session_id = parent.session_id
@@ -105,8 +122,12 @@ class Context:
             self.metadata.update(request.metadata, correlation_id=self.correlation_id)
             self.session_id = request.session_id or parent.session_id
 
+    @property  # type: ignore[misc]
+    def __class__(self) -> type[Context]:
+        return _CLASSES[self.layer]
+
     def __repr__(self) -> str:
-        return f"<{type(self).__name__} {self.name!r} outcome={self.outcome}>"
+        return f"<{self.__class__.__name__} {self.name!r} outcome={self.outcome}>"
 
     @property
     def identity(self) -> Identity:
@@ -127,8 +148,18 @@ class Context:
         """Scratch space that lives as long as this call. Use your middleware as the key."""
         return {}
 
+    @property
+    def schema(self) -> Schema | None:
+        """The JSON Schema of a tool's `arguments`, if it has one."""
+        source = getattr(self, "schema_source", None)
+        return source() if callable(source) else source
+
     def continues(self, outer: Context) -> bool:
         """Whether this is the operation that `outer` stands for, seen by a second wrapper."""
+        if self.layer == "model" or self.operation != outer.operation:
+            return self.operation == outer.operation
+        if self.layer == "tool" and outer.definition is None:
+            return outer.name == self.name  # a host hides which function it will call
         return self.definition is not None and outer.expects is self.definition
 
     def mark(self, outcome: Outcome, reason: str | None = None) -> None:
@@ -169,79 +200,65 @@ class Context:
 class AgentContext(Context):
     """An agent run. `usage` and `cost` total the calls inside it, sub-agents included."""
 
-    layer = "agent"
-    operation = "invoke_agent"
-    messages: Any = None
+    messages: Any
     options: dict[str, Any]
 
-    model_calls = 0
-    tool_calls = 0
-    unpriced_calls = 0
-
-    def __init__(
-        self, plan: Plan, name: str, messages: Any = None, options: dict[str, Any] | None = None
-    ) -> None:
-        Context.__init__(self, plan, name)
-        self.agent, self.is_run = name, True
-        self.messages = messages
-        self.options = {} if options is None else options
-        self.state = {}  # made now, since parallel calls would race to make it
+    def __new__(
+        cls, plan: Plan, name: str, messages: Any = None, options: dict[str, Any] | None = None
+    ) -> AgentContext:
+        ctx: Any = Context(plan, name)
+        ctx.layer, ctx.operation = "agent", "invoke_agent"
+        ctx.agent, ctx.is_run = name, True
+        ctx.messages, ctx.options = messages, {} if options is None else options
+        ctx.state = {}  # made now, since parallel calls would race to make it
+        return ctx  # type: ignore[no-any-return]
 
 
 class ModelContext(Context):
     """A model call. `name` is the model that was asked for."""
 
-    layer = "model"
-    operation = "chat"
-    server: tuple[str, int | None] | None = None
+    messages: Any
+    options: dict[str, Any]
+    response_id: str | None
+    response_model: str | None
+    finish_reasons: tuple[str, ...]
 
-    response_id: str | None = None
-    response_model: str | None = None
-    finish_reasons: tuple[str, ...] = ()
-    #: Reads a streamed reply's usage as its chunks pass.
-    reader: Any = None
-
-    def __init__(
-        self,
+    def __new__(
+        cls,
         plan: Plan,
         name: str,
         provider: str,
         messages: Any = None,
         options: dict[str, Any] | None = None,
-    ) -> None:
-        Context.__init__(self, plan, name)
-        self.provider = provider
-        self.messages = messages
-        self.options = {} if options is None else options
-
-    def continues(self, outer: Context) -> bool:
-        return isinstance(outer, ModelContext) and outer.operation == self.operation
+    ) -> ModelContext:
+        ctx: Any = Context(plan, name)
+        ctx.layer, ctx.operation, ctx.provider = "model", "chat", provider
+        ctx.messages, ctx.options = messages, {} if options is None else options
+        ctx.response_id = ctx.response_model = None
+        ctx.finish_reasons = ()
+        return ctx  # type: ignore[no-any-return]
 
 
 class ToolContext(Context):
     """A tool call."""
 
-    layer = "tool"
-    operation = "execute_tool"
+    arguments: dict[str, Any]
     #: The schema, or a function that builds it when a middleware asks.
-    schema_source: Schema | Callable[[], Schema | None] | None = None
+    schema_source: Schema | Callable[[], Schema | None] | None
     #: USD per call, or a function of this context. None leaves it to `tool_costs`.
-    price: float | Callable[[ToolContext], float] | None = None
+    price: float | Callable[[ToolContext], float] | None
     #: Tells a failure that is returned as a value.
-    is_failure: Callable[[Any], object] | None = None
+    is_failure: Callable[[Any], object] | None
 
-    def __init__(self, plan: Plan, name: str, arguments: dict[str, Any]) -> None:
-        Context.__init__(self, plan, name)
-        self.arguments = arguments
+    def __new__(cls, plan: Plan, name: str, arguments: dict[str, Any]) -> ToolContext:
+        ctx: Any = Context(plan, name)
+        ctx.layer, ctx.operation, ctx.arguments = "tool", "execute_tool", arguments
+        ctx.schema_source = ctx.price = ctx.is_failure = None
+        return ctx  # type: ignore[no-any-return]
 
-    @property
-    def schema(self) -> Schema | None:
-        """The JSON Schema of `arguments`, if the tool has one."""
-        source = self.schema_source
-        return source() if callable(source) else source
 
-    def continues(self, outer: Context) -> bool:
-        if outer.layer != "tool":
-            return False
-        # A host hides which function it will call, so there the name has to do.
-        return super().continues(outer) or (outer.definition is None and outer.name == self.name)
+_CLASSES: dict[Layer, type[Context]] = {
+    "agent": AgentContext,
+    "model": ModelContext,
+    "tool": ToolContext,
+}

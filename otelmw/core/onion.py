@@ -6,13 +6,14 @@ from collections.abc import Awaitable, Callable, Coroutine
 from time import monotonic, perf_counter
 from typing import Any, TypeVar
 
-from otelmw.core import outcomes, totals, waiting
+from otelmw.core import outcomes, totals, twins, waiting
 from otelmw.core.abandoned import close_abandoned, pending
 from otelmw.core.aborts import running_task
 from otelmw.core.chain import Chain
 from otelmw.core.context import Context
 from otelmw.core.request import CURRENT
 from otelmw.core.signals import Abort, Outcome, Respond, Signal
+from otelmw.core.totals import add_to_runs
 
 C = TypeVar("C", bound=Context)
 T = TypeVar("T")
@@ -21,8 +22,11 @@ Operation = Callable[[Any], Any]
 
 def call(ctx: C, operation: Callable[[C], Any]) -> Any:
     """Run a blocking operation through the pipeline, on this thread."""
+    stepper = run(ctx, operation, False).__await__()
     try:
-        return finish_sync(run(ctx, operation, False))
+        for _ in stepper:  # unlike `send`, a loop that finds it finished raises nothing
+            return _forbid_waiting(stepper)
+        return ctx.result
     except RuntimeError as error:
         # Python rewrites a StopIteration that leaves a coroutine; the caller is owed the original.
         if not isinstance(stop := error.__cause__, StopIteration) or ctx.reason != "StopIteration":
@@ -56,21 +60,28 @@ def finish_sync(coroutine: Coroutine[Any, Any, T]) -> T:
     """Step a coroutine to its end with no event loop."""
     try:
         coroutine.send(None)
-        while True:
-            coroutine.throw(Abort(outcomes.SUSPENDED))
     except StopIteration as stop:
         return stop.value  # type: ignore[no-any-return]
+    return _forbid_waiting(coroutine)  # type: ignore[no-any-return]
+
+
+def _forbid_waiting(suspended: Any) -> Any:
+    try:
+        while True:
+            suspended.throw(Abort(outcomes.SUSPENDED))
+    except StopIteration as stop:
+        return stop.value
 
 
 async def run(ctx: Context, operation: Operation, awaited: bool) -> Any:
     """The one path of every call. It suspends only if `ctx.is_async`, or to lend a stream."""
     _arrange(ctx)
-    tree, observer = ctx.tree, ctx.plan.observer
-    if ctx.twin_of is None:
-        observer.start(ctx)
+    tree = ctx.tree
+    ctx.started = perf_counter()
+    span_token = ctx.probe.start(ctx)
     token = CURRENT.set(ctx)
     in_flight = tree.abort is None
-    if ctx.is_async:
+    if is_async := ctx.is_async:
         tree.tasks[ctx] = running_task()
     try:
         try:
@@ -87,44 +98,36 @@ async def run(ctx: Context, operation: Operation, awaited: bool) -> Any:
             raise outcomes.aborted(ctx, tree.abort, in_flight=in_flight)
         return ctx.result
     finally:
-        if ctx.is_async:
-            tree.tasks.pop(ctx, None)
-        try:  # noqa: SIM105 - cheaper than suppress() on the path of every call
+        if is_async:
+            del tree.tasks[ctx]
+        try:
             CURRENT.reset(token)
         except ValueError:  # a dropped task is being collected, in another context
-            pass
-        if ctx.span_token is not None:
-            observer.leave(ctx.span_token)
+            span_token = None
+        if span_token is not None:
+            ctx.probe.leave(span_token)
         _end(ctx)
 
 
 def _arrange(ctx: Context) -> None:
     """Find the call's middleware: its own, that of the pipelines around it, and the request's."""
     plan, parent = ctx.plan, ctx.parent
-    ran = None
-    if parent is not None:
-        ctx.deadline = parent.deadline
-        # A call that a middleware makes is not inside the operation, and inherits nothing more.
-        if parent.plan is not plan and parent.running:
+    is_twin = False
+    # A call that a middleware makes is not inside the operation, and inherits nothing more.
+    if parent is not None and parent.running:
+        if parent.plan is not plan:
             plan = ctx.plan = parent.plan.around(plan, plan.observer)
-        if type(parent) is type(ctx) and parent.running and ctx.continues(parent):
-            ran = _join(ctx, parent)
-    ctx.captures = plan.captures
-    ctx.chain = plan.chains.get((ctx.layer, ctx.name)) or plan.build_chain(ctx.layer, ctx.name)
-    if ran or ctx.request.middleware:
+        is_twin = parent.layer == ctx.layer and ctx.continues(parent)
+    key = ctx.operation, ctx.name, ctx.agent, ctx.provider, ctx.known
+    ctx.chain, ctx.probe = plan.routes.get(key) or plan.new_route(key, ctx)
+    if plan.captures:
+        ctx.captures = True
+    if is_twin or ctx.request.middleware:
         added = (one for one in ctx.request.middleware if one.applies_to(ctx.layer, ctx.name))
-        ctx.chain = Chain((*ctx.chain.members, *added), ctx.layer, ran or ())
-    ctx.started = perf_counter()
-
-
-def _join(twin: Context, outer: Context) -> tuple[Any, ...]:
-    twin.twin_of, twin.span, twin.is_run, twin.agent = outer, outer.span, False, outer.agent
-    outer.twins += (twin,)
-    wrapper: Context | None = outer
-    while wrapper is not None:
-        wrapper.captures = twin.plan.captures
-        wrapper = wrapper.twin_of
-    return outer.chain.members
+        ran = parent.chain.members if parent and is_twin else ()
+        ctx.chain = Chain((*ctx.chain.members, *added), ctx.layer, ran)
+        if parent and is_twin:
+            ctx.probe = twins.Twin(ctx, parent, _end)
 
 
 async def _enter(ctx: Context, index: int, operation: Operation, awaited: bool) -> None:
@@ -142,6 +145,7 @@ async def _enter(ctx: Context, index: int, operation: Operation, awaited: bool) 
                 earlier.append(totals.take_bill(ctx))
         if index + 1 < len(steps):
             return _enter(ctx, index + 1, operation, awaited)
+        ctx.attempts += 1
         return _attempt(ctx, operation, awaited)
 
     try:
@@ -185,7 +189,6 @@ async def _attempt(ctx: Context, operation: Operation, awaited: bool) -> None:
         raise outcomes.raised(ctx, ctx.tree.abort, None)
     if deadline is not None and monotonic() >= deadline:
         raise outcomes.raised(ctx, waiting.timed_out(), None)
-    ctx.attempts += 1
     ctx.executed = ctx.running = True
     try:
         if awaited:
@@ -209,8 +212,8 @@ async def _attempt(ctx: Context, operation: Operation, awaited: bool) -> None:
             close_abandoned()
         ctx.running = False
         if ctx.twins:
-            totals.absorb_twins(ctx)
-        ctx.plan.observer.attempted(ctx)
+            twins.absorb(ctx)
+        ctx.probe.attempted(ctx)
 
 
 def _end(ctx: Context) -> None:
@@ -220,15 +223,6 @@ def _end(ctx: Context) -> None:
         return
     ctx.ended = True
     ctx.duration = perf_counter() - ctx.started
-    outer = ctx.twin_of
-    if outer is None:
-        if ctx.caller is not None and not ctx.is_run:
-            totals.add_to_runs(ctx)
-        ctx.plan.observer.end(ctx)
-        return
-    totals.report_to_outer(ctx, outer)
-    if outer.outlived:
-        outer.outlived = False
-        totals.absorb_twins(outer)
-        outer.outcome, outer.reason, outer.first_chunk = ctx.outcome, ctx.reason, ctx.first_chunk
-        _end(outer)
+    if not ctx.is_run and (run := ctx.caller) is not None and ctx.twin_of is None:
+        add_to_runs(ctx, run)
+    ctx.probe.end(ctx)

@@ -8,27 +8,31 @@ from typing import TYPE_CHECKING, Any, Protocol, Self
 
 from otelmw.core.chain import Chain
 from otelmw.core.middleware import Middleware
-from otelmw.core.signals import Layer, Outcome
+from otelmw.core.signals import Outcome
 
 if TYPE_CHECKING:
     from otelmw.core.context import Context
     from otelmw.core.usage import Usage
 
-_MAX_CACHED_CHAINS = 4096
+_MAX_ROUTES = 4096
 
 
-class Observer(Hashable, Protocol):
-    """Telemetry. None of it raises."""
+class Probe(Protocol):
+    """The telemetry of the calls to one agent, model or tool. None of it raises."""
 
-    #: Takes `ctx.span_token`, and undoes what `start` did to the caller's context variables.
+    #: Takes what `start` returned, and undoes what it did to the caller's context variables.
     leave: Callable[[Any], None]
 
-    def start(self, ctx: Context) -> None: ...
+    def start(self, ctx: Context) -> Any: ...
 
     def attempted(self, ctx: Context) -> None:
         """The operation has returned or raised: judge its value and price it."""
 
     def end(self, ctx: Context) -> None: ...
+
+
+class Observer(Hashable, Protocol):
+    def probe(self, ctx: Context) -> Probe: ...
 
     def declare(self, agent: str, tool: str) -> None:
         """Export zeros for a tool that has not been called yet."""
@@ -67,7 +71,7 @@ class Plan:
         self.parts = parts or (self,)
         self.own: list[Middleware] = []
         self.sealed = False
-        self.chains: dict[tuple[Layer, str], Chain] = {}
+        self.routes: dict[Hashable, tuple[Chain, Probe]] = {}
 
     @property
     def middleware(self) -> list[Middleware]:
@@ -75,14 +79,15 @@ class Plan:
             return self.own
         return [member for part in self.parts for member in part.own]
 
-    def build_chain(self, layer: Layer, name: str) -> Chain:
+    def new_route(self, key: Hashable, ctx: Context) -> tuple[Chain, Probe]:
+        """Work out, once, the middleware and telemetry of all calls like this one."""
         for part in self.parts:
             part.sealed = True
-        if len(self.chains) >= _MAX_CACHED_CHAINS:
-            self.chains.clear()
-        applying = (member for member in self.middleware if member.applies_to(layer, name))
-        chain = self.chains[layer, name] = Chain(applying, layer)
-        return chain
+        if len(self.routes) >= _MAX_ROUTES:
+            self.routes.clear()
+        applying = (one for one in self.middleware if one.applies_to(ctx.layer, ctx.name))
+        route = self.routes[key] = Chain(applying, ctx.layer), self.observer.probe(ctx)
+        return route
 
     def around(self, inner: Plan, observer: Observer) -> Plan:
         """Both plans at once, this one outermost, recorded by `observer`."""

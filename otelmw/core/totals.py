@@ -1,13 +1,10 @@
-"""Adds up what attempts, twin wrappers and the calls of a run have used."""
+"""Adds up what the attempts of a call and the calls of a run have used."""
 
 from __future__ import annotations
 
 import os
 import threading
 from typing import TYPE_CHECKING, NamedTuple
-
-from otelmw.core.context import ModelContext
-from otelmw.core.signals import Refusal
 
 if TYPE_CHECKING:
     from otelmw.core.context import Context
@@ -46,46 +43,19 @@ def add_bill(ctx: Context, bill: Bill | Context) -> None:
     ctx.executed = ctx.executed or bill.executed
 
 
-def add_to_runs(ctx: Context) -> None:
-    """Count a finished model or tool call in every run above it."""
-    run = ctx.caller
+def add_to_runs(ctx: Context, run: Context | None) -> None:
+    """Count a finished model or tool call in `run`, and in every run above that."""
+    usage, cost = ctx.usage, ctx.cost
     with tally:
         while run is not None:
             if ctx.layer == "tool":
                 run.tool_calls += 1
             else:
                 run.model_calls += 1
-            if ctx.usage is not None:
-                run.usage = ctx.usage if run.usage is None else run.usage + ctx.usage
-            if ctx.cost is not None:
-                run.cost = (run.cost or 0.0) + ctx.cost
-            if ctx.unpriced:
-                run.unpriced_calls += 1
+                if usage is not None:
+                    run.usage = usage if run.usage is None else run.usage + usage
+                if ctx.unpriced:
+                    run.unpriced_calls += 1
+            if cost is not None:
+                run.cost = (run.cost or 0.0) + cost
             run = run.caller
-
-
-def report_to_outer(twin: Context, outer: Context) -> None:
-    """A twin has ended. Its refusal binds the outer wrapper, whatever lies between them."""
-    outer.unenforced += twin.unenforced
-    if isinstance(twin.latched, Refusal):
-        outer.latched, outer.policy = twin.latched, twin.policy
-
-
-def absorb_twins(ctx: Context) -> None:
-    """Take the figures of the wrappers inside this attempt: they saw the operation up close."""
-    twins = [twin for twin in ctx.twins if twin.ended]
-    ctx.twins = tuple(twin for twin in ctx.twins if not twin.ended)
-    if not twins:
-        return
-    last = twins[-1]
-    if ctx.layer != "agent" and any(twin.usage or twin.cost is not None for twin in twins):
-        take_bill(ctx)
-        for twin in twins:
-            add_bill(ctx, twin)
-    ctx.executed = any(twin.executed for twin in twins)
-    if ctx.layer == "tool" and ctx.outcome == "ok" and last.outcome != "cancelled":
-        ctx.outcome, ctx.reason = last.outcome, last.reason
-    if isinstance(ctx, ModelContext) and isinstance(last, ModelContext):
-        ctx.response_id = last.response_id or ctx.response_id
-        ctx.response_model = last.response_model or ctx.response_model
-        ctx.finish_reasons = last.finish_reasons or ctx.finish_reasons

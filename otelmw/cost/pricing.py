@@ -64,12 +64,12 @@ class Pricing:
             price = self._listed(ctx.name)
         return checked_amount(f"the cost of {ctx.name}", price(ctx)) if callable(price) else price
 
-    def charge(self, ctx: Context) -> None:
+    def charge(self, ctx: Any) -> None:
         if not ctx.executed:
             return
-        if type(ctx) is ModelContext:
+        if ctx.layer == "model":
             self._charge_model(ctx)
-        elif type(ctx) is ToolContext:
+        elif ctx.layer == "tool":
             if (given := ctx.cost) is not None:
                 ctx.cost = None  # cleared first, so that a bad figure is never left standing
                 ctx.cost = checked_amount("cost", given)

@@ -8,6 +8,7 @@ from __future__ import annotations
 import traceback
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
+from weakref import WeakSet
 
 from opentelemetry import context, trace
 
@@ -16,8 +17,8 @@ from otelmw.cost.replies import ReplyReader
 from otelmw.telemetry import audit
 from otelmw.telemetry.content import capture
 from otelmw.telemetry.faults import contained, report
-from otelmw.telemetry.metrics import Site, metrics_for
-from otelmw.telemetry.spans import Template, describe, end_span, note_attempt, start_span
+from otelmw.telemetry.metrics import metrics_for
+from otelmw.telemetry.spans import describe, end_span, note_attempt, start_span
 from otelmw.telemetry.standard_metrics import StandardMetrics
 
 if TYPE_CHECKING:
@@ -32,89 +33,98 @@ class Recorder:
     def __init__(
         self, trail: audit.Audit, meter_provider: MeterProvider | None, max_names: int
     ) -> None:
-        self.leave: Callable[[Any], None] = context.detach
-        self._audit = trail
-        self._standard = meter_provider and StandardMetrics(meter_provider.get_meter(SCOPE))
+        self.audit = trail
+        self.standard = (
+            None if meter_provider is None else StandardMetrics(meter_provider.get_meter(SCOPE))
+        )
         self._max_names = max_names
+        self._probes: WeakSet[_Probe] = WeakSet()
 
     def connect(
         self, tracer_provider: trace.TracerProvider | None, registry: CollectorRegistry | None
     ) -> None:
         """Choose where spans and metrics go. None means the process's own, even one set later."""
         self.destinations = tracer_provider, registry
-        self._tracer = trace.get_tracer(SCOPE, tracer_provider=tracer_provider)
-        self._metrics = metrics_for(registry, self._max_names)
-        self._capture = contained("content", self._metrics)(capture)
-        self._targets: dict[tuple[object, ...], tuple[Site, Template]] = {}
+        self.tracer = trace.get_tracer(SCOPE, tracer_provider=tracer_provider)
+        self.metrics = metrics_for(registry, self._max_names)
+        for probe in self._probes:
+            probe.site = None
+
+    def probe(self, ctx: Context) -> _Probe:
+        probe = _Probe(self, ctx)
+        self._probes.add(probe)
+        return probe
 
     def declare(self, agent: str, tool: str) -> None:
-        self._metrics.declare(agent, tool)
+        self.metrics.declare(agent, tool)
 
-    def start(self, ctx: Context) -> None:
+    def watch(self, ctx: Context) -> Callable[[Any], object]:
+        if not isinstance(ctx, ModelContext):
+            return lambda chunk: True
+        reader = ctx.reader = ReplyReader()
+        feed = reader.feed
+
+        def read(chunk: Any) -> bool:
+            try:
+                return feed(chunk)
+            except Exception as error:  # noqa: BLE001
+                self.fault(error)
+                return False
+
+        return read
+
+    def fault(self, error: Exception) -> None:
+        """The component is the module that was called: spans, metrics, audit, pricing..."""
+        modules = [
+            frame.f_globals["__name__"] for frame, _ in traceback.walk_tb(error.__traceback__)
+        ]
+        called = next((name for name in modules if name != __name__), __name__)
+        report(called.rpartition(".")[2], error, self.metrics)
+
+
+class _Probe:
+    def __init__(self, recorder: Recorder, ctx: Context) -> None:
+        self.leave: Callable[[Any], None] = context.detach
+        self.site: Any = None
+        self._recorder = recorder
+        self._template = describe(ctx.operation, ctx.name, ctx.agent, ctx.provider)
+
+    def start(self, ctx: Context) -> Any:
         try:
-            key = ctx.operation, ctx.name, ctx.agent, ctx.provider, ctx.known
-            site, template = self._targets.get(key) or self._new_target(key, ctx)
-            ctx.site = site
-            site.enter(1)
-            start_span(self._tracer, ctx, template)
+            if self.site is None:
+                self.site = self._recorder.metrics.site(ctx)
+            self.site.enter(1)
+            return start_span(self._recorder.tracer, ctx, self._template)
         except Exception as error:  # noqa: BLE001
-            self._fault(error)
+            self._recorder.fault(error)
 
-    def attempted(self, ctx: Context) -> None:
+    def attempted(self, ctx: Any) -> None:
         try:
             try:
-                if type(ctx) is ToolContext and (ctx.result is not None or ctx.is_failure):
+                if ctx.layer == "tool" and (ctx.result is not None or ctx.is_failure):
                     _judge_value(ctx)
             finally:
                 ctx.plan.pricing.charge(ctx)
             if ctx.chain.repeats:
                 note_attempt(ctx)
         except Exception as error:  # noqa: BLE001
-            self._fault(error)
+            self._recorder.fault(error)
 
     def end(self, ctx: Context) -> None:
+        recorder = self._recorder
         if ctx.captures:
-            self._capture(ctx)
+            contained("content", recorder.metrics)(capture)(ctx)
         try:
             try:
-                ctx.site.end(ctx)
+                self.site.end(ctx)
                 if audit.is_wanted(audit.LEVELS[ctx.outcome]):
-                    self._audit.write(ctx)
+                    recorder.audit.write(ctx)
             finally:
                 end_span(ctx)
-            if self._standard is not None:
-                self._standard.end(ctx)
+            if recorder.standard is not None:
+                recorder.standard.end(ctx, self.site)
         except Exception as error:  # noqa: BLE001
-            self._fault(error)
-
-    def watch(self, ctx: Context) -> Callable[[Any], object]:
-        if not isinstance(ctx, ModelContext):
-            return lambda chunk: True
-        ctx.reader = ReplyReader()
-        feed = ctx.reader.feed
-
-        def read(chunk: Any) -> object:
-            try:
-                return feed(chunk)
-            except Exception as error:  # noqa: BLE001
-                return self._fault(error)
-
-        return read
-
-    def _new_target(self, key: tuple[object, ...], ctx: Context) -> tuple[Site, Template]:
-        if len(self._targets) >= _MAX_TARGETS:
-            self._targets.clear()
-        template = describe(ctx.operation, ctx.name, ctx.agent, ctx.provider)
-        target = self._targets[key] = self._metrics.site(ctx), template
-        return target
-
-    def _fault(self, error: Exception) -> None:
-        """The component is the module that was called: spans, metrics, audit, pricing..."""
-        modules = [
-            frame.f_globals["__name__"] for frame, _ in traceback.walk_tb(error.__traceback__)
-        ]
-        called = next((name for name in modules if name != __name__), __name__)
-        report(called.rpartition(".")[2], error, self._metrics)
+            recorder.fault(error)
 
 
 def _judge_value(ctx: ToolContext) -> None:

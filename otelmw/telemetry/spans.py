@@ -31,7 +31,8 @@ _INT64 = 2**63
 _CLIENT = SpanKind.CLIENT
 
 
-def start_span(tracer: Tracer, ctx: Context, template: Template) -> None:
+def start_span(tracer: Tracer, ctx: Context, template: Template) -> object:
+    """Start the call's span and make it current. Returns the token that undoes the latter."""
     name, kind, attributes = template
     attributes = attributes.copy()
     attributes["otelmw.correlation_id"] = ctx.correlation_id
@@ -45,7 +46,7 @@ def start_span(tracer: Tracer, ctx: Context, template: Template) -> None:
         _add_request(attributes, ctx)
     parent = get_current()
     span = ctx.span = tracer.start_span(name, parent, kind, attributes)
-    ctx.span_token = attach(set_span_in_context(span, parent))
+    return attach(set_span_in_context(span, parent))
 
 
 def note_attempt(ctx: Context) -> None:
@@ -57,7 +58,7 @@ def note_attempt(ctx: Context) -> None:
         ctx.span.add_event("otelmw.attempt", details)
 
 
-def end_span(ctx: Context) -> None:
+def end_span(ctx: Any) -> None:
     span = ctx.span
     try:
         if span.is_recording():
@@ -67,11 +68,11 @@ def end_span(ctx: Context) -> None:
             }
             if ctx.outcome != "ok" or ctx.unenforced or ctx.attempts > 1:
                 _add_trouble(attributes, ctx)
-            if type(ctx) is AgentContext:
+            if ctx.layer == "agent":
                 _add_totals(attributes, ctx)
             elif ctx.cost is not None:
                 attributes["otelmw.cost.usd"] = ctx.cost
-            if type(ctx) is ModelContext:
+            if ctx.layer == "model":
                 _add_response(attributes, ctx)
             span.set_attributes(attributes)
     finally:

@@ -10,6 +10,7 @@ from otelmw.core.context import AgentContext, Context, ModelContext
 from otelmw.core.signals import ERROR_OUTCOMES
 from otelmw.core.text import exportable
 from otelmw.core.usage import Usage
+from otelmw.telemetry.metrics import Site
 from otelmw.telemetry.spans import Attributes, add_server, describe
 
 if TYPE_CHECKING:
@@ -54,8 +55,8 @@ class StandardMetrics:
             for field, name in _COUNTERS.items()
         }
 
-    def end(self, ctx: Context) -> None:
-        site = ctx.site  # its names are already capped
+    def end(self, ctx: Context, site: Site) -> None:
+        """`site` has the call's names, already capped."""
         shared = describe(ctx.operation, site.name, site.agent, site.provider)[2]
         if isinstance(ctx, ModelContext):
             self._end_model(ctx, shared)
@@ -71,7 +72,7 @@ class StandardMetrics:
         shared.pop("gen_ai.agent.name", None)
         if ctx.server is not None:
             add_server(shared, ctx.server)
-        if ctx.response_model and ctx.site.name == ctx.name:
+        if ctx.response_model and shared["gen_ai.request.model"] == ctx.name:
             shared["gen_ai.response.model"] = exportable(ctx.response_model)
         usage, judged = ctx.usage or Usage(), _with_error(ctx, shared)
         family = "client.embeddings" if ctx.operation == "embeddings" else "client.inference"

@@ -26,15 +26,16 @@ class Parameters:
         self.rest = next((p.name for p in own if p.kind is _Kind.VAR_POSITIONAL), None)
 
     def as_dict(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
-        given = args[self._receivers :]
-        if not given:
-            return kwargs.copy()
-        arguments = dict(zip(self._positional, given), **kwargs)  # noqa: B905 - lengths may differ
-        if len(arguments) != len(given) + len(kwargs):
-            self._signature.bind_partial(*args, **kwargs)  # raises as the function would
-            if self.rest is not None:
-                arguments[self.rest] = list(given[len(self._positional) :])
+        arguments = dict(zip(self._positional, args[1:] if self._receivers else args), **kwargs)  # noqa: B905
+        if self.rest and (extra := args[self._receivers + len(self._positional) :]):
+            arguments[self.rest] = list(extra)
         return arguments
+
+    def check(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        """Raise as the function would for a call that `as_dict` cannot express."""
+        named = self._positional[: len(args) - self._receivers]
+        if len(args) > self._receivers + len(named) or not kwargs.keys().isdisjoint(named):
+            self._signature.bind_partial(*args, **kwargs)
 
     def call(self, arguments: dict[str, Any], args: tuple[Any, ...] = ()) -> Any:
         """Call the function, passing by position what `args` passed by position."""
