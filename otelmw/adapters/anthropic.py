@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, ClassVar
 
 import anthropic
@@ -33,7 +33,7 @@ class _Anthropic(Api):
         "v1/messages/batches": unrecorded("batches"),
         "v1/(sessions(/[^/]+/events)?|deployments/[^/]+/run|dreams)": unrecorded("sessions"),
     }
-    request_gaps = (_TOOL_RUNNER,)
+    other_gaps = (_TOOL_RUNNER,)
     local_tools = ("custom", "tool_search", "bash", "browser", "computer", "memory", "text_editor")
     absent = frozenset({anthropic.Omit, anthropic.NotGiven})
     async_client = AsyncAPIClient
@@ -46,7 +46,7 @@ class _Anthropic(Api):
             return "gcp.vertex_ai"
         return provider_for_host(client.base_url.host) or "anthropic"
 
-    def prepare(self, client: Any) -> None:
+    def prepare(self, client: Any, refuse_if_unguarded: Callable[[Seam], None]) -> None:
         client._set_open_telemetry(False)  # its own span would double each call and its tokens
 
     def plain(self, body: dict[str, Any]) -> Any:

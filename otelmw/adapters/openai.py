@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, ClassVar
 
 import openai
@@ -18,13 +18,14 @@ from otelmw.cost.hosts import provider_for_host
 _BACKGROUND = Seam(
     "model", "background", ABILITIES - {"replace"}, "its output is fetched later", on_use=True
 )
+_WEBSOCKET = unrecorded("websocket")
 
 
 class _OpenAI(Api):
     routes: ClassVar[Mapping[str, Endpoint | Seam]] = {
         "chat/completions": Endpoint("chat", "messages", is_completions=True),
         "completions": Endpoint("text_completion", "prompt", is_completions=True),
-        "responses|responses/compact": Endpoint("chat", "input"),
+        "responses|responses/compact|decisions": Endpoint("chat", "input"),
         "embeddings": Endpoint("embeddings", "input"),
         "batches": unrecorded("batches"),
         "images/(generations|edits|variations)": unrecorded("images"),
@@ -32,9 +33,11 @@ class _OpenAI(Api):
         "videos(/edits|/extensions|/[^/]+/remix)?": unrecorded("videos"),
         "threads(/[^/]+)?/runs(/[^/]+/submit_tool_outputs)?": unrecorded("assistants"),
         "agents/sessions(/[^/]+/events)?": unrecorded("sessions"),
-        "realtime/(calls|client_secrets|(transcription_)?sessions)": unrecorded("realtime"),
+        "(realtime|live)/(.*client_secrets|.*sessions|calls|.*/accept|.*/fork)": unrecorded(
+            "realtime"
+        ),
     }
-    request_gaps = (_BACKGROUND,)
+    other_gaps = (_BACKGROUND, _WEBSOCKET)
     local_tools = (
         *("function", "custom", "namespace", "tool_search"),
         *("apply_patch", "computer", "local_shell"),
@@ -47,6 +50,25 @@ class _OpenAI(Api):
         if isinstance(client, openai.AzureOpenAI | openai.AsyncAzureOpenAI):
             return "azure.ai.openai"
         return provider_for_host(client.base_url.host) or "openai"
+
+    def prepare(self, client: Any, refuse_if_unguarded: Callable[[Seam], None]) -> None:
+        """A WebSocket never passes `request`, but asks one of these for its address."""
+        prepare_options = client._prepare_options
+        configure_azure = getattr(client, "_configure_realtime_with_api_key", None)
+
+        def before_any_request(options: Any) -> Any:
+            if options.url.startswith(("ws:", "wss:")):
+                refuse_if_unguarded(_WEBSOCKET)
+            return prepare_options(options)
+
+        client._prepare_options = before_any_request
+        if configure_azure is not None:
+
+            def before_azure_realtime(*args: Any, **kwargs: Any) -> Any:
+                refuse_if_unguarded(_WEBSOCKET)
+                return configure_azure(*args, **kwargs)
+
+            client._configure_realtime_with_api_key = before_azure_realtime
 
     def gaps(self, body: Mapping[str, Any], headers: Mapping[str, Any]) -> Iterator[Seam]:
         yield from super().gaps(body, headers)

@@ -151,6 +151,13 @@ async def test_embeddings_and_legacy_completions(chat, seen):
     assert all(span.attributes["otelmw.cost.usd"] > 0 for span in seen.spans)
 
 
+def test_decisions_are_model_calls(server, seen):
+    server.script = [raw({"model": "gpt-4o", "usage": {"input_tokens": 7, "output_tokens": 2}})]
+    client = seen.pipeline().wrap(openai.OpenAI(base_url=server.url, api_key="test"))
+    client.decisions.create(model="gpt-4o", input="x", questions=[])
+    assert seen.metric("otelmw_tokens_total", model="gpt-4o") == 9
+
+
 def test_other_endpoints_pass_untouched(server, seen):
     server.script = lambda body: raw({"id": "x"})
     pipeline = seen.pipeline()

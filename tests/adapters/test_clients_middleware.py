@@ -12,7 +12,7 @@ import openai
 import pytest
 
 import otelmw
-from tests.support.clients import HELLO, Api, api, chat, got, is_async, read, server
+from tests.support.clients import HELLO, Api, api, chat, entered, got, is_async, read, server
 from tests.support.model_server import call, fail, raw, say
 
 
@@ -291,6 +291,21 @@ async def test_billed_calls_that_are_not_read_are_refused_until_named(chat, seen
         await got(use(pipeline.wrap(chat.client())))
     await got(use(pipeline.wrap(chat.client(), unguarded=[gap])))
     assert (len(chat.server.requests), seen.outcomes()) == (1, [(gap, "denied")])
+
+
+@pytest.mark.parametrize("is_azure", [False, True])
+@pytest.mark.parametrize(
+    "connect",
+    [lambda client: client.responses.connect(), lambda client: client.realtime.connect(model="m")],
+)
+async def test_a_websocket_is_refused_before_it_opens(chat, seen, is_azure, connect):
+    azure = openai.AsyncAzureOpenAI if chat.is_async else openai.AzureOpenAI
+    endpoint = {"azure_endpoint": chat.server.root, "api_key": "test", "api_version": "1"}
+    client = seen.pipeline(meter).wrap(azure(**endpoint) if is_azure else chat.client())
+    with pytest.raises(otelmw.Denied, match="model:websocket"):
+        async with entered(connect(client)):
+            pass
+    assert seen.outcomes() == [("websocket", "denied")]
 
 
 def test_anthropics_tool_runner_is_refused_until_named(server, seen):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
@@ -45,8 +45,8 @@ class Api:
 
     #: By a pattern for the end of the path: a model call, or a billed call that is not one.
     routes: ClassVar[Mapping[str, Endpoint | Seam]]
-    #: Other gaps that `gaps` can find in a request.
-    request_gaps: ClassVar[tuple[Seam, ...]]
+    #: The gaps that `gaps` and `prepare` can find.
+    other_gaps: ClassVar[tuple[Seam, ...]]
     #: How the types of the tools that the caller runs begin.
     local_tools: ClassVar[tuple[str, ...]]
     #: The types of the values that stand for an argument left out.
@@ -60,8 +60,8 @@ class Api:
     def provider(self, client: Any) -> str:
         raise NotImplementedError
 
-    def prepare(self, client: Any) -> None:
-        """Make a client ready to be guarded."""
+    def prepare(self, client: Any, refuse_if_unguarded: Callable[[Seam], None]) -> None:
+        """See to what this library does outside its `request`."""
 
     def plain(self, body: dict[str, Any]) -> Any:
         """The body as JSON data, as it would be sent."""
@@ -69,7 +69,7 @@ class Api:
 
     def seams(self) -> list[Seam]:
         billed = (route for route in self.routes.values() if isinstance(route, Seam))
-        return [Seam("model", ANY_NAME), _HOSTED, *self.request_gaps, *billed, UNTYPED]
+        return [Seam("model", ANY_NAME), _HOSTED, *self.other_gaps, *billed, UNTYPED]
 
     def gaps(self, body: Mapping[str, Any], headers: Mapping[str, Any]) -> Iterator[Seam]:
         """What this request asks for that middleware cannot reach."""

@@ -45,7 +45,7 @@ class _Guard:
         self.client, self.binding, self.api = client, binding, api
         self.sender = Sender(client, api, client.request, isinstance(client, api.async_client))
         self._base_url = None
-        api.prepare(client)
+        api.prepare(client, self._refuse_if_unguarded)
         client.request = self.request
         client.copy = self._guarding(client.copy)
         client.with_options = self._guarding(client.with_options)
