@@ -39,6 +39,7 @@ class Requested:
 
     @classmethod
     def of(cls, run: AgentContext) -> Requested:
+        run = run.run or run  # two wrappers around one run share its calls
         found: Requested = run.state.get(cls) or run.state.setdefault(cls, cls(run))
         return found
 
@@ -59,10 +60,8 @@ class Requested:
                 ctx = requested_call(self._plan, name, arguments, call_id=call_id)
             else:
                 ctx = unknown_call(self._plan, name, call_id=call_id)
-            ending: Ending | None
-            if isinstance(ctx.latched, Invalid):
-                ending = "invalid", ctx.latched.reason
-            elif (ending := fate(call_id)) is None:
-                continue
             with suppress(Abort):  # it stays latched for the run to raise
-                onion.record(ctx, *ending)
+                if isinstance(ctx.latched, Invalid):
+                    onion.record(ctx, "invalid", ctx.latched.reason)
+                elif ending := fate(call_id):
+                    onion.record(ctx, *ending)

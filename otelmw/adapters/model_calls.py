@@ -65,11 +65,17 @@ def reported_usage(
     cache_read: object = 0,
     cache_write: object = 0,
     reasoning: object = 0,
+    **others: Any,
 ) -> Usage | None:
-    """Inclusive totals and their parts. Hosts fill in zeros for no usage, which is not free."""
+    """Inclusive totals and their parts. Hosts fill in zeros for no usage, which is not free.
+
+    `others` are further keywords of `Usage`. Those that are None are left out.
+    """
     given = input_tokens, output_tokens, cache_read, cache_write, reasoning
     counts = [n if type(n) is int and 0 < n < 2**62 else 0 for n in given]
-    return Usage(*counts[:5]) if counts[0] or counts[1] else None  # type: ignore[arg-type]
+    if not (counts[0] or counts[1]):
+        return None
+    return Usage(*counts, **{name: value for name, value in others.items() if value is not None})
 
 
 def leave_retries_to_pipeline(client: Any) -> None:

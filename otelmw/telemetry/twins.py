@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import functools
+from collections.abc import Callable, Mapping
 from contextlib import nullcontext
 from typing import Any, NamedTuple, TypeVar
 
@@ -52,9 +53,15 @@ def without_twins(provider: P) -> P:
 class _Tracers:
     def __init__(self, get_tracer: Callable[..., trace.Tracer]) -> None:
         self._get_tracer = get_tracer
+        # Some hosts ask for their tracer at every span, which costs more than skipping the span.
+        self._known = functools.lru_cache(maxsize=256)(self._make)
 
     def __call__(self, instrumenting_module_name: str, *args: Any, **kwargs: Any) -> trace.Tracer:
-        scope = instrumenting_module_name
+        is_hashable = not kwargs and not any(isinstance(each, Mapping) for each in args)
+        make = self._known if is_hashable else self._make
+        return make(instrumenting_module_name, *args, **kwargs)
+
+    def _make(self, scope: str, *args: Any, **kwargs: Any) -> trace.Tracer:
         tracer = self._get_tracer(scope, *args, **kwargs)
         return tracer if scope == SCOPE else _SkippingTracer(tracer, scope)
 

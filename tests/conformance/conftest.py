@@ -56,6 +56,7 @@ def pytest_collection_modifyitems(items):
                 ("mode", mode),
                 ("case", case or ""),
                 ("check", check.title),
+                ("lacked", check.needs if check.needs in driver.lacks else ""),
                 ("order", f"{item.path.name}:{item.location[1]:04}"),
             ]
 

@@ -31,19 +31,21 @@ def wrap(target: Any, binding: Binding) -> Any:
     return target
 
 
-def native(binding: Binding) -> list[af.AgentMiddleware]:
+def native(binding: Binding) -> list[af.AgentMiddleware | af.ChatMiddleware]:
     """For `Agent(middleware=...)` or `agent.run(middleware=...)`."""
-    return [runs.RunHook(binding)]
+    return [runs.RunHook(binding), runs.NeedsAgent()]
 
 
 def _is_twin(name: str, ctx: Context) -> bool:
-    if not isinstance(ctx.native, _CONTEXTS) or name.partition(" ")[0] != ctx.operation:
+    operation, _, subject = name.partition(" ")
+    if operation != ctx.operation or not isinstance(ctx.native, _CONTEXTS):
+        return False
+    agent = getattr(ctx.native, "agent", None)
+    if agent is not None and subject != (agent.name or agent.id):
         return False
     # Under any other span, it belongs to an unwrapped agent that this call has started.
-    is_child = trace.get_current_span().get_span_context() == ctx.span.get_span_context()
-    if isinstance(ctx.native, af.AgentContext):
-        return is_child and name.partition(" ")[2] == (ctx.native.agent.name or ctx.native.agent.id)
-    return is_child
+    ours: trace.SpanContext = ctx.span.get_span_context()
+    return trace.get_current_span().get_span_context() == ours
 
 
 declare_twins("agent_framework", _is_twin, keeps_current=True)

@@ -69,7 +69,7 @@ class _ModelCall(HookExchange):
     def received(self, response: Any) -> None:
         if response is not None:
             ctx = self.ctx
-            ctx.usage = _usage(response)
+            ctx.usage = _usage(response, ctx.options.get("service_tier"))
             ctx.response_id, ctx.response_model = response.response_id, response.model
             ctx.finish_reasons = (str(response.finish_reason),) if response.finish_reason else ()
 
@@ -89,7 +89,7 @@ def _is_local_call(content: af.Content) -> bool:
     return content.type == "function_call" and not (content.informational_only or content.hosted)
 
 
-def _usage(response: af.ChatResponse[Any]) -> Usage | None:
+def _usage(response: af.ChatResponse[Any], tier: object) -> Usage | None:
     """The provider's own reply comes first, as the host's counts leave out some billed units."""
     raw = response.raw_representation
     if isinstance(raw, list):
@@ -99,7 +99,13 @@ def _usage(response: af.ChatResponse[Any]) -> Usage | None:
         usage = reader.reply.usage
     else:
         usage = None if (reply := read_reply(raw)) is None else reply.usage
-    return usage or reported_usage(*map((response.usage_details or {}).get, _COUNTS))
+    counts = response.usage_details or {}
+    return usage or reported_usage(
+        *map(counts.get, _COUNTS),
+        input_audio_tokens=counts.get("prompt/audio_tokens"),
+        output_audio_tokens=counts.get("completion/audio_tokens"),
+        service_tier=tier if tier in ("flex", "priority") else None,
+    )
 
 
 def settle(run: AgentContext, messages: Sequence[af.Message], *, paused: bool = False) -> None:

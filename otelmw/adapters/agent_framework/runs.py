@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
 from types import MethodType
 from typing import Any
 
@@ -16,6 +17,7 @@ from otelmw.adapters.agent_framework.tools import ToolHook
 from otelmw.adapters.binding import Binding
 from otelmw.adapters.model_calls import open_run
 from otelmw.core.context import AgentContext
+from otelmw.core.request import NO_REQUEST, REQUEST, Request
 
 
 def guard(root: object, binding: Binding) -> None:
@@ -23,9 +25,38 @@ def guard(root: object, binding: Binding) -> None:
         if not isinstance(member, af.Agent | af.Workflow) or not (own := binding.claim(member)):
             continue
         if isinstance(member, af.Agent):
-            member.middleware = [RunHook(own), *(member.middleware or ())]
+            _guard_agent(member, RunHook(own))
         else:
             _guard_workflow(member, own)
+
+
+def _guard_agent(agent: af.Agent[Any], hook: RunHook) -> None:
+    """The hook is middleware, so that the clones which a handoff workflow makes keep it."""
+    agent.middleware = [hook, *(agent.middleware or ())]
+    run = getattr(agent.run, "__func__", None)
+    if run is None:  # the application has replaced it
+        return
+
+    @functools.wraps(run)
+    def guarded(agent: af.Agent[Any], /, *args: Any, **options: Any) -> Any:
+        if hook not in (agent.middleware or ()):  # the application has assigned a new list
+            agent.middleware = [hook, *(agent.middleware or ())]
+        started = run(agent, *args, **options)
+        # The host starts a stream at its first read, when the request may have been left.
+        if isinstance(started, af.ResponseStream) and (request := REQUEST.get()) is not NO_REQUEST:
+            started.with_pull_context_manager(functools.partial(_within, request))
+        return started
+
+    vars(agent)["run"] = MethodType(guarded, agent)
+
+
+@contextmanager
+def _within(request: Request) -> Iterator[None]:
+    token = REQUEST.set(request)
+    try:
+        yield
+    finally:
+        REQUEST.reset(token)
 
 
 class RunHook(af.AgentMiddleware):
@@ -34,6 +65,9 @@ class RunHook(af.AgentMiddleware):
     def __init__(self, binding: Binding) -> None:
         self._binding = binding
         self._hooks = ModelHook(binding), ToolHook(binding, guard)
+
+    def __deepcopy__(self, memo: object) -> RunHook:
+        return self
 
     async def process(
         self, context: af.AgentContext, call_next: Callable[[], Awaitable[None]]
@@ -57,8 +91,17 @@ class RunHook(af.AgentMiddleware):
         await _Run(ctx, call_next).process(outermost=outermost)
 
 
+class NeedsAgent(af.ChatMiddleware):
+    """`RunHook` removes this. A chat client ignores `RunHook`, and must not then run unguarded."""
+
+    async def process(
+        self, context: af.ChatContext, call_next: Callable[[], Awaitable[None]]
+    ) -> None:
+        raise TypeError("pass pipeline.native(...) to an Agent or its run(), not to a chat client")
+
+
 def _is_hook(middleware: object) -> bool:
-    return isinstance(middleware, ModelHook | ToolHook)
+    return type(middleware) in (ModelHook, ToolHook, NeedsAgent)
 
 
 def _call_with_hooks_last(agent: Any, context: dict[str, Any], *, stream: bool) -> Any:
