@@ -52,7 +52,7 @@ class CircuitBreaker(RefusingPolicy):
     ) -> None:
         super().__init__(only=only, enforce=enforce)
         require_function("fallback", fallback, "the tool's arguments")
-        default = TOOLS_AND_MODELS if fallback is None else "tool"
+        default: Layers = TOOLS_AND_MODELS if fallback is None else "tool"
         self.layers = checked_layers(default if layer is None else layer)
         if fallback is not None and self.layers != {"tool"}:
             raise ValueError("a fallback is a tool, so it needs layer='tool'")

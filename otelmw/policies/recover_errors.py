@@ -17,6 +17,7 @@ class RecoverErrors(Policy):
 
     layers = frozenset({"tool"})
     needs = frozenset({"observe", "replace"})
+    concerns_hosted_tools = False  # they raise nothing here
 
     def __init__(
         self, on: ErrorTypes = Exception, *, message: str = "", only: Iterable[str] | None = None

@@ -61,8 +61,6 @@ class Redact(RefusingPolicy):
         self.layers = self._before | self._after
         self.changes_arguments = self._masks and "tool" in self._before
         self.judges_arguments = action == "refuse" and "tool" in self._before
-        self.holds_stream = enforce and bool(self._after)
-        self.needs = frozenset().union(*map(self.needs_at, self.layers))
 
     def holds_stream_at(self, layer: Layer) -> bool:
         return self.enforce and layer in self._after
@@ -84,11 +82,10 @@ class Redact(RefusingPolicy):
         try:
             await call_next()
         except Exception as error:
-            if not (self.enforce and isinstance(ctx, ToolContext) and is_result(ctx, error)):
-                raise
-            if self.redactor.text(text := str(error)) == text:
-                raise
-            raise self._masked_error(ctx, error) from None
+            is_read = isinstance(ctx, ToolContext) and is_result(ctx, error)
+            if self.enforce and is_read and self._leaks(error):
+                raise self._replace_error(ctx, error) from None
+            raise
         await self.decide(ctx, self._clean_output(ctx))
 
     async def judge(self, ctx: Context) -> None:
@@ -124,17 +121,31 @@ class Redact(RefusingPolicy):
             raise refusal("sensitive_data", "Personal data or a secret may not pass here.")
         return masked
 
-    def _masked_error(self, ctx: Context, error: Exception) -> Exception:
-        """Many hosts show a tool's exception to the model. A copy keeps its type and traceback."""
-        from otelmw.pii import RedactionError
+    def _leaks(self, error: Exception) -> bool:
+        """Many hosts show a tool's exception to the model."""
+        return any(self.redactor.text(text) != text for text in (str(error), repr(error)))
 
-        try:
-            masked = self.redactor.redact(error)
-        except RedactionError:
-            masked = error
-        if not isinstance(error, Verdict) and self.redactor.text(str(masked)) != str(masked):
+    def _replace_error(self, ctx: Context, error: Exception) -> Exception:
+        masked = self._masked_copy(error)
+        if not isinstance(error, Verdict) and self._leaks(masked):
             masked = Failed(type(error).__name__)  # its text comes from where no mask reaches
         if ctx.latched is error:
             ctx.latched = masked
         ctx.error = masked
         return masked.with_traceback(error.__traceback__)
+
+    def _masked_copy(self, error: Exception) -> Exception:
+        from otelmw.pii import RedactionError
+
+        try:
+            masked = self.redactor.redact(error)
+        except RedactionError:
+            return error
+        if isinstance(error, OSError):  # it keeps its text outside `args` too
+            if masked is error:
+                masked = OSError.__new__(type(error), *error.args)
+                vars(masked).update(vars(error))
+            for name in ("errno", "strerror", "filename", "filename2"):
+                if (part := getattr(error, name)) is not None:
+                    setattr(masked, name, self.redactor.redact(part))
+        return masked

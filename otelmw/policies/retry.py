@@ -50,7 +50,7 @@ class Retry(Policy):
             raise TypeError("Retry needs only=[...], as not every call is safe to repeat")
         super().__init__(only=only)
         self.layers = checked_layers(layer)
-        self._errors, self._tests = (None, []) if on is None else _conditions(on)
+        self._errors, self._tests = _conditions(on)
         self._attempts = checked_count("attempts", attempts)
         self._backoff = checked_seconds("backoff", backoff, allow_zero=True)
         self._max_backoff = checked_seconds("max_backoff", max_backoff, allow_zero=True)
@@ -105,7 +105,9 @@ class Retry(Policy):
         return pause if monotonic() + pause < latest else None
 
 
-def _conditions(on: Any) -> tuple[tuple[type[Exception], ...], list[ResultTest]]:
+def _conditions(on: Any) -> tuple[tuple[type[Exception], ...] | None, list[ResultTest]]:
+    if on is None:
+        return None, []
     listed = list(on) if isinstance(on, Iterable) and not isinstance(on, str) else [on]
     tests = [each for each in listed if callable(each) and not isinstance(each, type)]
     others = [each for each in listed if each not in tests]

@@ -7,6 +7,8 @@ from otelmw.core.signals import Denied, Invalid
 from otelmw.policies.base import Guard, Rule, checked_count, objection, require_function
 from otelmw.policies.json_values import Limits, TooLarge
 
+_DEEPEST = 200  # well inside Python's own limit of recursion
+
 
 class Validate(Guard):
     """Refuses bad arguments as `invalid`, and tells the model which field to fix.
@@ -31,10 +33,12 @@ class Validate(Guard):
 
         super().__init__(only=only, enforce=enforce)
         require_function("check", check)
+        if checked_count("max_depth", max_depth) > _DEEPEST:
+            raise ValueError(f"max_depth can be at most {_DEEPEST}")
         self._check = check
         self._schemas = schemas
         self._limits = Limits(
-            checked_count("max_depth", max_depth),
+            max_depth,
             checked_count("max_values", max_values),
             checked_count("max_characters", max_characters),
         )

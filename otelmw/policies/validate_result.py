@@ -71,7 +71,7 @@ class ValidateResult(RefusingPolicy):
             return False
 
 
-def _validator(schema: object) -> Any:
+def _validator(schema: Any) -> Any:
     from otelmw.policies.schemas import validator_for
 
     if isinstance(schema, Mapping):
