@@ -29,6 +29,7 @@ from otelmw.core.usage import Usage
 from otelmw.cost.prices import Price
 from otelmw.pipeline import Pipeline
 from otelmw.telemetry.setup import flush, setup, shutdown
+from otelmw.telemetry.twins import without_twins
 from otelmw.tools.executor import Executor
 from otelmw.tools.hooks import ToolHooks
 from otelmw.tools.result import ToolResult
@@ -70,4 +71,5 @@ __all__ = [
     "setup",
     "shutdown",
     "tool_middleware",
+    "without_twins",
 ]

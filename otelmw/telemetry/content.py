@@ -16,6 +16,8 @@ if TYPE_CHECKING:
 MAX_CHARACTERS = 8192
 _CUT = "[truncated]"
 _MAX_DEPTH = 16
+# For messages that have a type in place of a role.
+_ROLES = {"human": "user", "ai": "assistant", "system": "system", "tool": "tool"}
 
 
 def capture(ctx: Context) -> None:
@@ -124,7 +126,7 @@ def _messages(value: Any, role: str) -> list[Any] | None:
 def _message(item: Any, role: str) -> dict[str, Any]:
     parts = item
     if isinstance(item, dict):
-        role = item.get("role", role)
+        role = item.get("role") or _ROLES.get(str(item.get("type")), role)
         parts = next((item[key] for key in ("parts", "content", "contents") if key in item), item)
     listed = [] if parts is None else parts if isinstance(parts, list) else [parts]
     if isinstance(item, dict) and parts is not item:
