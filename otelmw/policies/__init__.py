@@ -3,7 +3,7 @@
 from otelmw.policies.admit import Admit
 from otelmw.policies.authorize import Authorize
 from otelmw.policies.bind_identity import BindIdentity
-from otelmw.policies.budget import Budget
+from otelmw.policies.budget import Balance, Budget
 from otelmw.policies.call_limit import CallLimit
 from otelmw.policies.circuit_breaker import CircuitBreaker
 from otelmw.policies.limit_result import LimitResult
@@ -11,6 +11,7 @@ from otelmw.policies.rate_limit import RateLimit
 from otelmw.policies.recover_errors import RecoverErrors
 from otelmw.policies.redact import Redact
 from otelmw.policies.retry import Retry
+from otelmw.policies.stores import StoreUnavailable
 from otelmw.policies.timeout import Timeout
 from otelmw.policies.validate import Validate
 from otelmw.policies.validate_result import ValidateResult
@@ -18,6 +19,7 @@ from otelmw.policies.validate_result import ValidateResult
 __all__ = [
     "Admit",
     "Authorize",
+    "Balance",
     "BindIdentity",
     "Budget",
     "CallLimit",
@@ -27,6 +29,7 @@ __all__ = [
     "RecoverErrors",
     "Redact",
     "Retry",
+    "StoreUnavailable",
     "Timeout",
     "Validate",
     "ValidateResult",

@@ -1,7 +1,7 @@
 """What every built-in policy shares: `only=`, `enforce=`, rules and failing closed."""
 
 import math
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator
 from typing import Any, TypeVar
 
 from otelmw.core.context import Context
@@ -90,6 +90,11 @@ async def objection(rule: Rule[C], ctx: C, default: str) -> str | None:
     if answer is True or (answer := await ctx.wait(answer)) is True:
         return None
     return answer if isinstance(answer, str) and answer else default
+
+
+def is_unread(result: object) -> bool:
+    """A returned iterator, which no policy can look into without using it up."""
+    return type(result) not in (str, dict, list) and isinstance(result, Iterator | AsyncIterator)
 
 
 def require_function(name: str, value: object, takes: str = "the call's context") -> None:

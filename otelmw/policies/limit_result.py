@@ -1,11 +1,11 @@
 """Keeps a long tool result from filling the model's context."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from otelmw.core.context import ToolContext
 from otelmw.core.middleware import CallNext
-from otelmw.policies.base import Policy, checked_count, require_function
+from otelmw.policies.base import Policy, checked_count, is_unread, require_function
 from otelmw.tools.result import as_text
 
 
@@ -33,7 +33,7 @@ class LimitResult(Policy):
 
     async def process(self, ctx: ToolContext, call_next: CallNext) -> None:
         await call_next()
-        if ctx.result is None or isinstance(ctx.result, Iterator):  # reading would use it up
+        if ctx.result is None or ctx.outcome == "paused" or is_unread(ctx.result):
             return
         text = _text(ctx.result, ctx.streaming)
         if len(text) <= self._limit:

@@ -11,6 +11,7 @@ from otelmw.policies.base import (
     RefusingPolicy,
     Rule,
     checked_layers,
+    is_unread,
     objection,
     require_function,
 )
@@ -66,7 +67,7 @@ class ValidateResult(RefusingPolicy):
         from otelmw.policies.schemas import problems
 
         try:
-            return problems(result, self._validator, Limits()) is None
+            return not is_unread(result) and problems(result, self._validator, Limits()) is None
         except TooLarge:
             return False
 

@@ -206,3 +206,9 @@ def test_the_default_leaves_real_tool_arguments(seen, corpus):
     ]
     assert len(calls) == 577
     assert [tools.execute("record", text).value for text in calls] == list(map(json.loads, calls))
+
+
+@pytest.mark.parametrize("layer", COVERS)
+def test_a_returned_iterator_does_not_pass_unseen(seen, layer):
+    with pytest.raises(Rejected, match="unredactable"):
+        getattr(seen.pipeline(Redact()), layer)(lambda x: map(str, [TEXT]))(1)

@@ -237,3 +237,8 @@ def test_a_models_reply_can_be_checked(seen):
     with pytest.raises(Rejected):
         pipeline.model(lambda messages: ["one"])([])
     assert pipeline.tool(echo)(1) == "ran"
+
+
+def test_a_returned_iterator_fits_no_schema(seen):
+    with pytest.raises(Rejected):
+        seen.pipeline(ValidateResult(schema=list[int])).tool(lambda: iter(["one"]))()
