@@ -14,6 +14,7 @@ from otelmw.core.usage import Usage
 from otelmw.cost.hosts import provider_for_host
 
 _DEFAULT_PORTS = {"http": 80, "https": 443}
+_SDK_BASES = ("openai._base_client", "anthropic._base_client")
 
 
 def open_run(
@@ -83,7 +84,7 @@ def leave_retries_to_pipeline(client: Any) -> None:
 
     Call it in the operation, if `ctx.chain.repeats`. Any other client is left alone.
     """
-    if hasattr(client, "max_retries") and hasattr(type(client), "request"):
+    if any(kind.__module__ in _SDK_BASES for kind in type(client).__mro__):
         vars(client).setdefault("request", functools.partial(_request, client))
 
 

@@ -8,13 +8,14 @@ from contextlib import ExitStack
 
 import agent_framework as af
 import pytest
+from agent_framework.exceptions import ChatClientException
 from agent_framework.openai import OpenAIChatClient, OpenAIChatCompletionClient
 from agent_framework.orchestrations import HandoffBuilder, SequentialBuilder
 from opentelemetry import trace
 from pydantic import BaseModel
 
 import otelmw
-from otelmw.policies import Authorize, BindIdentity, Budget, Redact, Retry, ValidateResult
+from otelmw.policies import Authorize, BindIdentity, Budget, Redact, Retry, Timeout, ValidateResult
 from otelmw.telemetry.provider import install
 from otelmw.telemetry.twins import without_twins
 from tests.conformance.driver import MODEL, Endpoint
@@ -396,3 +397,67 @@ async def test_client_that_is_shared_keeps_its_retries_elsewhere(seen, server, n
     await ask(agent)
     server.script = [fail(429, headers={"retry-after-ms": "1"}), say("Paid.")]
     assert (await ask(af.Agent(agent.client))).text == "Paid."
+
+
+@both_modes
+async def test_response_is_as_unwrapped(seen, server, new_agent, books, stream):
+    async def observe(agent):
+        server.script = [call((*GET, "call_a")), say("It is paid.")]
+        response = await ask(agent, stream)
+        parts = [(m.role, m.author_name, [c.type for c in m.contents]) for m in response.messages]
+        return type(response), parts, response.text, response.usage_details
+
+    unwrapped = await observe(new_agent(*books.tools))
+    assert await observe(seen.pipeline().wrap(new_agent(*books.tools))) == unwrapped
+    assert await observe(seen.pipeline(Redact()).wrap(new_agent(*books.tools))) == unwrapped
+
+
+async def test_stream_that_breaks_after_a_chunk_is_not_retried(seen, server, new_agent):
+    agent = seen.pipeline(Retry(Exception, only=["gpt-*"], backoff=0)).wrap(new_agent())
+    server.script = [say("one two three four", cut_after=3), say("Again.")]
+    with pytest.raises(ChatClientException):
+        await ask(agent, stream=True)
+    assert len(server.requests) == 1
+    assert seen.outcomes() == [(MODEL, "failed"), ("finance", "failed")]
+    assert seen.metric("otelmw_unpriced_calls_total", cause="no_usage") == 1
+
+
+@both_modes
+async def test_timeout_of_a_run(seen, server, new_agent, stream):
+    server.script = [say("Late.", delay=3)]
+    with pytest.raises(otelmw.TimedOut):
+        await ask(seen.pipeline(Timeout(0.1, layer="agent")).wrap(new_agent()), stream)
+    assert seen.outcomes("agent") == [("finance", "failed")]
+    assert seen.metric("otelmw_calls_in_flight") == 0
+
+
+@both_modes
+async def test_native_failure_from_a_tool_reaches_the_caller(seen, server, new_agent, stream):
+    def stop() -> str:
+        raise af.MiddlewareFailure("Stop.")
+
+    server.script = [call(("stop", {}))]
+    with pytest.raises(af.MiddlewareFailure, match="Stop"):
+        await ask(seen.pipeline().wrap(new_agent(stop)), stream)
+    assert seen.outcomes() == [(MODEL, "ok"), ("stop", "failed"), ("finance", "failed")]
+
+
+@both_modes
+async def test_automatic_approval_is_one_call(seen, server, new_agent, books, stream):
+    approver = af.ToolApprovalMiddleware(auto_approval_rules=[lambda call: True])
+    refund = af.tool(books.refund, approval_mode="always_require")
+    agent = seen.pipeline().wrap(new_agent(refund, middleware=[approver]))
+    server.script = [call(REFUND), say("Refunded.")]
+    assert (await ask(agent, stream, session=agent.create_session())).text == "Refunded."
+    assert seen.tree() == [run_node("ok", CHAT, tool_node("refund", "ok"), CHAT)]
+
+
+@both_modes
+async def test_abort_ends_a_workflow(seen, server, new_agent, books, stream):
+    members = [new_agent(books.refund, name="a"), new_agent(name="b")]
+    pipeline = seen.pipeline(Authorize(lambda ctx: 1 / 0))
+    workflow = pipeline.wrap(SequentialBuilder(participants=members).build())
+    server.script = [call(REFUND), say(), say()]
+    with otelmw.request_context(user="u1"), pytest.raises(otelmw.Abort):
+        await ask(workflow, stream)
+    assert len(server.requests) == 1

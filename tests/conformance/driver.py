@@ -86,7 +86,8 @@ class Driver:
     distributions: tuple  # whose versions the table shows
     #: Some of `MODES`. Checks that need only one mode use the first.
     modes = ("async",)
-    #: What the host does not have at all: "approvals", "handoffs", "sub_agents", "hosted_tools".
+    #: What the host does not have at all: "approvals", "handoffs", "sub_agents", "hosted_tools",
+    #: or "local_tools", whose bodies run in the wrapped process.
     lacks = ()
     gaps = ()
     tools_only = False

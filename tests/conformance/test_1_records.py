@@ -176,7 +176,7 @@ async def test_capture(host, books, seen):
     assert "bob@example.com" not in seen.exported()
 
 
-@check("The host's twin spans are removed", tool_layer=True)
+@check("The host's twin spans are removed", tool_layer=True, needs="local_tools")
 async def test_no_twins(host, seen, host_spans):
     def get_invoice(invoice_id: str) -> str:
         """Look up an invoice."""
@@ -231,7 +231,7 @@ async def test_wrapped_twice(host, books, seen, case):
     assert host.driver.tools_only or seen.tree() == ONE_TOOL
 
 
-@check("Wrapped twice, recorded once", tool_layer=True)
+@check("Wrapped twice, recorded once", tool_layer=True, needs="local_tools")
 async def test_decorated_tool(host, books):
     pipeline = host.pipeline()
     tool = pipeline.tool(books.get_invoice, cost=0.25)

@@ -80,7 +80,7 @@ async def test_answered_with_text(host, case):
     assert set(host.outcomes(None)) == {"ok"}
 
 
-@check("Exceptions and failure values are `failed`", tool_layer=True)
+@check("Exceptions and failure values are `failed`", tool_layer=True, needs="local_tools")
 async def test_exception(host):
     def get_invoice(invoice_id: str) -> str:
         """Look up an invoice."""
@@ -148,7 +148,7 @@ async def test_arguments_are_plain(host):
     assert "Closed on 2030-01-31." in host.told()[0]
 
 
-@check("Identity reaches parallel and threaded tools", tool_layer=True)
+@check("Identity reaches parallel and threaded tools", tool_layer=True, needs="local_tools")
 async def test_identity(host):
     def whoami(number: int) -> str:
         """Say who is asking."""

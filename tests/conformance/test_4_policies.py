@@ -170,7 +170,7 @@ async def test_redact_output(host, books):
     assert host.cost() == pytest.approx(2 * REPLY_COST)
 
 
-@check("`Retry`", tool_layer=True)
+@check("`Retry`", tool_layer=True, needs="local_tools")
 async def test_retry_tool(host):
     ran = []
     retry = policies.Retry(on=ConnectionError, only=["get_*"], attempts=3, backoff=0)
@@ -226,7 +226,7 @@ async def test_limit_result(host):
     assert len(host.told()[0]) < 1000
 
 
-@check("`RecoverErrors`", tool_layer=True)
+@check("`RecoverErrors`", tool_layer=True, needs="local_tools")
 async def test_recover_errors(host):
     host.script(call(GET), say("It is down."))
     assert await host.ask(host.guarded([flaky(1, [])], policies.RecoverErrors())) == "It is down."
