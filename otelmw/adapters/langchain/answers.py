@@ -1,0 +1,78 @@
+"""Gives the text with which a middleware answers a call the form that the caller expects."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+from uuid import uuid4
+
+from langchain_core.messages import AIMessage, AIMessageChunk
+from langgraph.types import GraphOutput
+
+from otelmw.core.async_stream import AsyncStream
+from otelmw.core.context import AgentContext
+from otelmw.core.sync_stream import Stream
+
+#: Makes a chunk from a call and its middleware's answer.
+Convert = Callable[[Any, Any], Any]
+
+
+class Chunks(Stream):
+    def __init__(self, ctx: Any, open_source: Callable[[Any], Any], convert: Convert) -> None:
+        super().__init__(ctx, open_source)
+        self._ctx, self._convert = ctx, convert
+
+    def __next__(self, *step: Any) -> Any:
+        chunk = super().__next__(*step)
+        return self._convert(self._ctx, chunk) if chunk is self._ctx.result else chunk
+
+
+class AsyncChunks(AsyncStream):
+    def __init__(self, ctx: Any, open_source: Callable[[Any], Any], convert: Convert) -> None:
+        super().__init__(ctx, open_source)
+        self._ctx, self._convert = ctx, convert
+
+    async def __anext__(self, *step: Any) -> Any:
+        chunk = await super().__anext__(*step)
+        return self._convert(self._ctx, chunk) if chunk is self._ctx.result else chunk
+
+
+def as_output(run: AgentContext, answer: Any) -> Any:
+    if not isinstance(answer, str) or "messages" not in run.native.channels:
+        return answer
+    state = {"messages": [AIMessage(answer)]}
+    return GraphOutput(value=state) if run.options.get("version") == "v2" else state
+
+
+def as_graph_chunk(run: AgentContext, answer: Any) -> Any:
+    if not isinstance(answer, str):
+        return answer
+    state = {"messages": [AIMessage(answer)]}
+    forms = {
+        "messages": (AIMessageChunk(answer, chunk_position="last"), {"langgraph_node": run.name}),
+        "updates": {run.name: state},
+        "values": state,
+    }
+    wanted = run.options.get("stream_mode") or run.native.stream_mode
+    modes = [wanted] if isinstance(wanted, str) else wanted
+    mode = next((each for each in forms if each in modes), modes[0])
+    data = forms.get(mode, answer)
+    if run.options.get("version") == "v2":
+        return {"type": mode, "ns": (), "data": data, "interrupts": ()}
+    labels: list[object] = [()] if run.options.get("subgraphs") else []
+    labels += [] if isinstance(wanted, str) else [mode]
+    return (*labels, data) if labels else data
+
+
+def as_event(run: AgentContext, answer: Any) -> Any:
+    if not isinstance(answer, str):
+        return answer
+    return {
+        "event": "on_chat_model_stream",
+        "data": {"chunk": AIMessageChunk(answer, chunk_position="last")},
+        "name": run.name,
+        "run_id": str(uuid4()),
+        "parent_ids": [],
+        "tags": [],
+        "metadata": {},
+    }
