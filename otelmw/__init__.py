@@ -28,6 +28,7 @@ from otelmw.core.signals import (
 from otelmw.core.usage import Usage
 from otelmw.cost.prices import Price
 from otelmw.pipeline import Pipeline
+from otelmw.telemetry.propagation import outgoing_headers
 from otelmw.telemetry.setup import flush, setup, shutdown
 from otelmw.telemetry.twins import without_twins
 from otelmw.tools.executor import Executor
@@ -67,6 +68,7 @@ __all__ = [
     "current",
     "flush",
     "model_middleware",
+    "outgoing_headers",
     "request_context",
     "setup",
     "shutdown",

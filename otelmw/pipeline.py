@@ -62,12 +62,21 @@ class Pipeline:
         self._gaps: list[tuple[Binding, list[coverage.Seam]]] = []
 
     @classmethod
-    def from_file(cls, path: str | os.PathLike[str], **options: Any) -> Self:
-        """Build a pipeline from a TOML policy file. `options` are the constructor's keywords."""
+    def from_file(
+        cls,
+        path: str | os.PathLike[str],
+        *,
+        functions: Mapping[str, Callable[..., Any]] | None = None,
+        **options: Any,
+    ) -> Self:
+        """Build a pipeline from a TOML policy file, which may name any of `functions`.
+
+        `options` are the constructor's keywords, and win over the file's.
+        """
         from otelmw.policies.file import load
 
-        middleware, settings = load(path)
-        return cls(*middleware, **{**settings, **options})
+        found = load(path, functions)
+        return cls(*(policy for policy, _ in found.policies), **found.options | options)
 
     @property
     def middleware(self) -> tuple[Middleware, ...]:

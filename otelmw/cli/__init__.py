@@ -4,9 +4,9 @@ import argparse
 from collections.abc import Sequence
 from importlib.metadata import version
 
-from otelmw.cli import dashboards, demo
+from otelmw.cli import check, dashboards, demo
 
-_COMMANDS = (demo, dashboards)
+_COMMANDS = (demo, check, dashboards)
 
 
 def main(argv: Sequence[str] | None = None) -> int:

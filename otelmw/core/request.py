@@ -116,6 +116,18 @@ def request_context(
         REQUEST.reset(token)
 
 
+def caller_keywords(caller: object) -> dict[str, Any]:
+    """The keywords of `request_context`, from what an application's identity function returned.
+
+    They always name an identity, so that a server never inherits one.
+    """
+    if isinstance(caller, Identity):
+        caller = {name: getattr(caller, name) for name in ("tenant", "user", "roles", "claims")}
+    if not isinstance(caller, Mapping | None):
+        raise TypeError(f"expected an Identity, a dict or None, not {type(caller).__name__}")
+    return {**(caller or {}), "roles": (caller or {}).get("roles") or ()}
+
+
 def bind(function: Callable[P, R]) -> Callable[P, R]:
     """Carry the present identity, run and trace to wherever `function` is called."""
     captured = copy_context()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Mapping
+from typing import Any
 
 from otelmw.core.context import Context, ModelContext, ToolContext
 from otelmw.core.globs import Globs

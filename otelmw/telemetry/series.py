@@ -10,6 +10,7 @@ from typing import Any, Literal
 
 import prometheus_client
 from opentelemetry.trace import Span, SpanContext
+from prometheus_client import values as storage
 from prometheus_client.core import Exemplar, Metric
 from prometheus_client.utils import floatToGoString
 
@@ -108,6 +109,8 @@ class SharedFamily(Family):
 
     def __init__(self, *args: Any) -> None:
         super().__init__(*args)
+        if storage.ValueClass is storage.MutexValue:
+            raise RuntimeError("set PROMETHEUS_MULTIPROC_DIR before importing prometheus_client")
         make: Any = getattr(prometheus_client, self.kind.title())
         options: dict[str, Any] = {"buckets": self.bounds} if self.bounds else {}
         if self.kind == "gauge":
