@@ -3,22 +3,35 @@
 import json
 import os
 
-from tests.dashboards.servers import OTELMW, Inbox, attributes, fetch, running, wait_for
+from tests.dashboards.servers import OTELMW, fetch, running, wait_for
 from tests.support.needs import free_port
+from tests.support.otlp_receiver import OtlpReceiver
 
 KINDS = {"invoke_agent": "AGENT", "chat": "LLM", "execute_tool": "TOOL"}
 
 
+class Relay(OtlpReceiver):
+    """Passes trace requests on unchanged. The copy that it keeps says what to expect."""
+
+    def __init__(self, to):
+        super().__init__()
+        self.to = to
+
+    def receive(self, signal, data, headers):
+        if signal == "traces":
+            fetch(f"{self.to}/v1/traces", data, "application/x-protobuf")
+        return super().receive(signal, data, headers)
+
+
 def sent(span):
-    fields = attributes(span)
-    ids = span.trace_id.hex(), span.span_id.hex(), span.parent_span_id.hex()
-    failed = span.status.code == span.status.STATUS_CODE_ERROR
-    kind = KINDS[fields["gen_ai.operation.name"]]
-    return (*ids, span.name, kind, failed, fields["otelmw.outcome"])
+    ids = span.trace_id, span.span_id, span.parent_id
+    failed = span.proto.status.code == span.proto.status.STATUS_CODE_ERROR
+    kind = KINDS[span.attributes["gen_ai.operation.name"]]
+    return (*ids, span.name, kind, failed, span.attributes["otelmw.outcome"])
 
 
 def stored(span):
-    ids = span["context"]["trace_id"], span["context"]["span_id"], span["parent_id"] or ""
+    ids = span["context"]["trace_id"], span["context"]["span_id"], span["parent_id"]
     failed = span["status_code"] == "ERROR"
     return (*ids, span["name"], span["span_kind"], failed, span["attributes"]["otelmw.outcome"])
 
@@ -36,14 +49,11 @@ def test_phoenix_shows_the_demos_tree(tmp_path):
         PHOENIX_ALLOW_EXTERNAL_RESOURCES="false",
         PHOENIX_DISABLE_AGENT_ASSISTANT="true",
     )
-    with phoenix, Inbox() as otlp:
+    with phoenix, Relay(at) as otlp:
         wait_for("Phoenix", lambda: fetch(f"{at}/healthz"), 120)
-        with running(OTELMW, "demo", OTEL_EXPORTER_OTLP_ENDPOINT=f"http://{otlp.address}") as demo:
+        with running(OTELMW, "demo", **otlp.env) as demo:
             assert demo.wait() == 0
-        # The demo's requests go on unchanged. The copy kept here says what to expect.
-        for body in otlp.bodies("/v1/traces"):
-            fetch(f"{at}/v1/traces", body, "application/x-protobuf")
-        expected = set(map(sent, otlp.spans()))
+        expected = set(map(sent, otlp.spans))
 
         def read_back():
             spans = json.loads(fetch(f"{at}/v1/projects/default/spans", limit=1000))["data"]

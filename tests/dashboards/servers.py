@@ -1,4 +1,4 @@
-"""Real programs on loopback, and the endpoints that they send to."""
+"""Real programs on loopback, and a webhook for their alerts."""
 
 import json
 import os
@@ -14,8 +14,6 @@ from urllib.parse import urlencode
 from urllib.request import ProxyHandler, Request, build_opener
 
 import yaml
-from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceRequest
-from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
 from tests.dashboards.shipped import FOLDER, load
 from tests.support.needs import free_port, program
@@ -60,13 +58,14 @@ def running(*command, **environment):
             process.terminate()
 
 
-class Inbox(ThreadingHTTPServer):
-    """Keeps what is posted to it: Alertmanager's webhooks, or OTLP."""
+class Webhook(ThreadingHTTPServer):
+    """Keeps the alerts that Alertmanager posts, each with the path and time of its delivery."""
 
     class Handler(BaseHTTPRequestHandler):
         def do_POST(self):
-            body = self.rfile.read(int(self.headers["Content-Length"]))
-            self.server.posts.append((self.path, body, time.monotonic()))
+            message = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+            delivery = {"path": self.path, "received": time.monotonic()}
+            self.server.alerts += [alert | delivery for alert in message["alerts"]]
             self.send_response(200)
             self.end_headers()
 
@@ -76,48 +75,18 @@ class Inbox(ThreadingHTTPServer):
     def __init__(self):
         super().__init__(("127.0.0.1", 0), self.Handler)
         self.address = f"127.0.0.1:{self.server_port}"
-        self.posts = []
+        self.alerts = []
         threading.Thread(target=self.serve_forever, daemon=True).start()
 
     def __exit__(self, *exc_info):
         self.shutdown()
         self.server_close()
 
-    def bodies(self, path):
-        return [body for to, body, _ in self.posts if to == path]
+    def wait_for(self, **labels):
+        def matching():
+            return [alert for alert in self.alerts if labels.items() <= alert["labels"].items()]
 
-    def alerts(self, **labels):
-        """The alerts with these labels, each with the path and time of its delivery."""
-        return [
-            {**alert, "path": path, "received": when}
-            for path, body, when in self.posts
-            for alert in json.loads(body)["alerts"]
-            if labels.items() <= alert["labels"].items()
-        ]
-
-    def spans(self):
-        return [
-            span
-            for body in self.bodies("/v1/traces")
-            for resource in ExportTraceServiceRequest.FromString(body).resource_spans
-            for scope in resource.scope_spans
-            for span in scope.spans
-        ]
-
-    def audit_records(self):
-        return [
-            json.loads(record.body.string_value)
-            for body in self.bodies("/v1/logs")
-            for resource in ExportLogsServiceRequest.FromString(body).resource_logs
-            for scope in resource.scope_logs
-            if scope.scope.name == "otelmw.audit"
-            for record in scope.log_records
-        ]
-
-
-def attributes(span):
-    values = {pair.key: pair.value for pair in span.attributes}
-    return {key: getattr(value, value.WhichOneof("value")) for key, value in values.items()}
+        return wait_for(labels, matching)[0]
 
 
 @contextmanager

@@ -1,6 +1,7 @@
 """`otelmw dashboards`."""
 
 import argparse
+import re
 import sys
 import zipfile
 
@@ -32,8 +33,12 @@ def test_it_writes_the_committed_files(tmp_path):
     assert len(written) == 6
 
 
-def test_the_wheel_alone_writes_the_same(tmp_path):
-    (wheel,) = WheelBuilder(str(ROOT)).build(directory=str(tmp_path), versions=["standard"])
+def test_a_wheel_built_from_what_docker_copies_writes_the_same(tmp_path):
+    source = tmp_path / "source"
+    for name in re.findall(r"^!(.+)", (ROOT / ".dockerignore").read_text(), re.MULTILINE):
+        (source / name).parent.mkdir(parents=True, exist_ok=True)
+        (source / name).symlink_to(ROOT / name)
+    (wheel,) = WheelBuilder(str(source)).build(directory=str(tmp_path), versions=["standard"])
     with zipfile.ZipFile(wheel) as archive:
         archive.extractall(tmp_path / "site")
     script = "import otelmw.cli as cli; print(cli.__file__); raise SystemExit(cli.main())"

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.dashboards.servers import Inbox, alertmanager, fetch, wait_for
+from tests.dashboards.servers import Webhook, alertmanager, fetch, wait_for
 
 REFUND = {"agent": "clerk", "tool": "refund"}
 SEARCH = {"agent": "clerk", "tool": "search"}
@@ -12,7 +12,10 @@ SEARCH = {"agent": "clerk", "tool": "search"}
 
 @pytest.fixture(scope="module")
 def api(tmp_path_factory):
-    with Inbox() as webhook, alertmanager(tmp_path_factory.mktemp("alerts"), webhook.address) as at:
+    with (
+        Webhook() as webhook,
+        alertmanager(tmp_path_factory.mktemp("alerts"), webhook.address) as at,
+    ):
         yield f"{at}/api/v2/alerts"
 
 
