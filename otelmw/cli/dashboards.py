@@ -8,6 +8,8 @@ import sys
 from pathlib import Path
 from typing import Any
 
+from otelmw.cli.shipped import shipped
+
 _DEFAULT_GRAFANA = "http://localhost:3000"
 _RULES = "prometheus/rules.yml"
 _SOURCES = {
@@ -64,10 +66,7 @@ def _run(args: argparse.Namespace) -> int:
 
 
 def _read(name: str) -> str:
-    package = Path(__file__).parents[1]
-    # A wheel carries the files in _shipped; an editable install reads them from the checkout.
-    root = package / "_shipped" if (package / "_shipped").is_dir() else package.parent
-    return (root / name).read_text(encoding="utf-8")
+    return shipped(name).read_text(encoding="utf-8")
 
 
 def _relink(rules: str, grafana: str, runbooks: str | None) -> str:

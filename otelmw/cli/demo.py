@@ -10,11 +10,11 @@ import signal
 import sys
 import time
 from contextlib import redirect_stderr, suppress
-from pathlib import Path
 from typing import Any
 
 import otelmw
 from otelmw.cli.demo_summary import summary
+from otelmw.cli.shipped import shipped
 from otelmw.policies import Authorize, Budget, RateLimit
 
 _SCRIPTED = "The model is scripted, and so are its tokens. Policies, traces and metrics are real."
@@ -78,11 +78,8 @@ def _check(args: argparse.Namespace) -> None:
 
 
 def _load_example() -> Any:
-    package = Path(__file__).parents[1]
-    # A wheel carries the file in _shipped; an editable install reads it from the checkout.
-    root = package / "_shipped" if (package / "_shipped").is_dir() else package.parent
     spec: Any = importlib.util.spec_from_file_location(
-        "finance", root / "examples/finance_agent.py"
+        "finance", shipped("examples/finance_agent.py")
     )
     example = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(example)

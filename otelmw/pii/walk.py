@@ -3,9 +3,10 @@
 import copy
 import dataclasses
 from collections import deque
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping
 from enum import Enum
 from functools import lru_cache
+from io import IOBase
 from types import MemberDescriptorType, ModuleType
 from typing import Any, NamedTuple
 
@@ -114,6 +115,9 @@ class Walk:
             result = self._mapping(value, place)
         elif isinstance(value, _COLLECTIONS):
             result = self._collection(value, place)
+        elif isinstance(value, Iterator | AsyncIterator) and not isinstance(value, IOBase):
+            # Reading it would use it up, and whoever serialises it next would read it unmasked.
+            raise RedactionError("Cannot redact an iterator; use a list, or `yield` its items")
         else:
             result = self._object(value, place)
         self._open.remove(identity)

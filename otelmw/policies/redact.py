@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Literal
 from otelmw.core.context import Context, ToolContext
 from otelmw.core.middleware import Ability, CallNext
 from otelmw.core.signals import Denied, Failed, Layer, Refusal, Rejected, Verdict
-from otelmw.policies.base import RefusingPolicy, is_unread
+from otelmw.policies.base import RefusingPolicy
 from otelmw.policies.bind_identity import bound_arguments
 from otelmw.tools.result import is_result
 
@@ -105,8 +105,6 @@ class Redact(RefusingPolicy):
 
     async def _clean_output(self, ctx: Context) -> None:
         output = self.output(ctx)
-        if is_unread(output):
-            raise Rejected("unredactable", "An iterator cannot be masked; use a list or `yield`.")
         is_chunks = ctx.streaming and isinstance(output, list)
         mask: Any = self.redactor.chunks if is_chunks else self.redactor.redact
         if (masked := self._cleaned(output, mask, Rejected)) is not output:

@@ -212,3 +212,12 @@ def test_the_default_leaves_real_tool_arguments(seen, corpus):
 def test_a_returned_iterator_does_not_pass_unseen(seen, layer):
     with pytest.raises(Rejected, match="unredactable"):
         getattr(seen.pipeline(Redact()), layer)(lambda x: map(str, [TEXT]))(1)
+
+
+def test_an_iterator_inside_a_result_does_not_reach_the_model_unmasked(seen):
+    def rows():
+        return {"rows": (row for row in ["bob@example.com"])}
+
+    result = seen.pipeline(Redact()).executor(rows).execute("rows")
+    assert (result.outcome, result.reason) == ("failed", "unredactable")
+    assert "bob" not in result.content
