@@ -8,13 +8,32 @@ demo: .venv-demo/installed
 	.venv-demo/bin/otelmw demo
 
 test: .venv/installed
-	$(DEV)/pytest -n auto
+	$(DEV)/pytest -n auto --junitxml=.cache/results.xml
 
 lint: .venv/installed
 	$(DEV)/ruff check .
 	$(DEV)/ruff format --check .
 	$(DEV)/mypy
 	$(DEV)/lint-imports
+
+bench: .venv/installed
+	$(DEV)/python -m benchmarks
+
+load: .venv/installed
+	$(DEV)/python -m benchmarks.load
+
+dashboards: .venv/installed
+	$(DEV)/python -m dashboards.generate
+
+phoenix: .venv/installed
+	PYTHON=$(DEV)/python tests/dashboards/phoenix.sh
+
+support-table: .venv/installed
+	-$(DEV)/pytest -n auto --junitxml=.cache/results.xml tests/conformance
+	$(DEV)/python -m tests.conformance.table .cache/results.xml
+
+constraints: .venv/installed
+	$(DEV)/uv pip compile --quiet --no-header --no-annotate --extra dev pyproject.toml > constraints.txt
 
 .venv-demo/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv-demo
