@@ -1,0 +1,76 @@
+"""Finds the agents that a tool calls. The host has no list of them, so its code is searched."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from itertools import islice
+from types import CodeType, FunctionType, MethodType
+from typing import Any
+
+from pydantic_ai import Agent
+from pydantic_ai.agent import WrapperAgent
+
+# A longer collection is data, and searching it would slow every call.
+_MAX_ITEMS = 100
+
+
+def unwrapped(agent: object) -> Any:
+    while issubclass(type(agent), WrapperAgent):
+        agent = agent.wrapped  # type: ignore[attr-defined]
+    return agent
+
+
+def agents_used_by(function: object, deps: object = None) -> list[Agent[Any, Any]]:
+    """What `function` names in its closure, its module or `deps`, also by way of its helpers."""
+    found: list[Agent[Any, Any]] = []
+    names: set[str] = set()
+    modules: set[str] = set()
+    waiting, seen = [deps, function], {id(None)}
+    while waiting:
+        if id(value := waiting.pop()) in seen:
+            continue
+        seen.add(id(value))
+        # By type, since asking a lazy proxy for its class would set it off.
+        if _is_agent(value):
+            found.append(unwrapped(value))
+        elif type(value) is not FunctionType:
+            waiting += _held_by(value, names)
+        elif (inner := vars(value).get("__wrapped__")) is not None:
+            waiting.append(inner)
+        elif value.__module__ in modules or not modules:
+            modules.add(value.__module__)
+            names |= _names(value.__code__)
+            waiting += _variables(value)
+    return [agent for agent in found if isinstance(agent, Agent)]
+
+
+def _is_agent(value: object) -> bool:
+    return not {Agent, WrapperAgent}.isdisjoint(type(value).__mro__)
+
+
+@functools.lru_cache(maxsize=1024)
+def _names(code: CodeType) -> frozenset[str]:
+    nested = (_names(each) for each in code.co_consts if isinstance(each, CodeType))
+    return frozenset(code.co_names).union(*nested)
+
+
+def _variables(function: FunctionType) -> Iterator[object]:
+    yield from map(function.__globals__.get, _names(function.__code__))
+    for cell in function.__closure__ or ():
+        with suppress(ValueError):  # not assigned yet
+            yield cell.cell_contents
+
+
+def _held_by(value: Any, names: set[str]) -> Iterable[object]:
+    kind = type(value)
+    if kind is MethodType:
+        return value.__self__, value.__func__
+    if kind is functools.partial:
+        return *value.args, *value.keywords.values(), value.func
+    if kind in (dict, list, tuple):
+        items = list(islice(value.values() if kind is dict else value, _MAX_ITEMS))
+        return filter(_is_agent, items)
+    own = vars(value) if kind.__dictoffset__ else {}
+    return [holder[name] for holder in (vars(kind), own) for name in names if name in holder]

@@ -1,0 +1,125 @@
+"""Finds the agents inside an agent, and says what middleware can do at each."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterable, Iterator, Sequence
+from inspect import isroutine
+from typing import Any
+
+from pydantic_ai import (
+    Agent,
+    CombinedToolset,
+    ExternalToolset,
+    FunctionToolset,
+    NativeOutput,
+    PrefixedToolset,
+    PromptedOutput,
+    RenamedToolset,
+    ToolDefinition,
+    ToolOutput,
+    WrapperToolset,
+)
+from pydantic_ai.capabilities import AbstractCapability, FileUnderstanding, WrapperCapability
+from pydantic_ai.models.fallback import FallbackModel
+from pydantic_ai.native_tools import AbstractNativeTool
+
+from otelmw.adapters.coverage import ANY_NAME, Seam
+from otelmw.adapters.pydantic_ai.discovery import agents_used_by
+from otelmw.adapters.tool_calls import external_tool, hosted_tool
+from otelmw.core.signals import LAYERS
+
+REALTIME = Seam("model", ANY_NAME, frozenset(), "a realtime session has no model calls to guard")
+
+
+def members(root: Agent[Any, Any]) -> list[Agent[Any, Any]]:
+    """`root`, and every agent that its tools and output functions are seen to call."""
+    found = [root]
+    for member in found:
+        functions = [getattr(tool, "function", None) for _, tool in _tools(member.toolsets)]
+        for function in (*functions, *_output_functions(member.output_type)):
+            found += [each for each in agents_used_by(function) if id(each) not in map(id, found)]
+    return found
+
+
+def seams(agent: Agent[Any, Any]) -> Iterator[Seam]:
+    name = agent.name or "agent"
+    yield Seam("agent", name)
+    yield from (Seam("model", model) for model in _model_names(agent.model))
+    for tool_name, tool in _tools(agent.toolsets):
+        if isinstance(tool, ToolDefinition):
+            yield external_tool(tool_name, name)
+        else:
+            yield Seam("tool", tool_name, agent=name)
+    for function in _output_functions(agent.output_type):
+        yield Seam("tool", function.__name__, agent=name)
+    yield from hosted_tools(agent.root_capability.get_native_tools(), name)
+    capabilities: list[AbstractCapability[Any]] = []
+    agent.root_capability.apply(capabilities.append)
+    yield from capability_gaps(capabilities)
+
+
+def hosted_tools(tools: Iterable[object], agent: str) -> list[Seam]:
+    """Every agent offers tool search, which only reveals tools that are guarded."""
+    native = (tool.unique_id for tool in tools if isinstance(tool, AbstractNativeTool))
+    return [hosted_tool(name, agent) for name in native if name != "tool_search"]
+
+
+def capability_gaps(capabilities: Iterable[object]) -> Iterator[Seam]:
+    for capability in capabilities:
+        while WrapperCapability in type(capability).__mro__:
+            capability = capability.wrapped  # type: ignore[attr-defined]
+        yield from _gaps_of(type(capability))  # type: ignore[arg-type]
+
+
+@functools.lru_cache(maxsize=256)
+def _gaps_of(kind: type) -> list[Seam]:
+    if any(base.__module__.startswith("pydantic_ai.durable_exec") for base in kind.__mro__):
+        why = "durable execution replays calls and runs them elsewhere"
+        return [Seam(layer, ANY_NAME, frozenset(), why) for layer in LAYERS]
+    is_own = kind.__module__.startswith("pydantic_ai")
+    if issubclass(kind, FileUnderstanding) or (is_own and kind.__name__.endswith("Compaction")):
+        return [Seam("model", ANY_NAME, frozenset(), f"{kind.__name__} calls a model by itself")]
+    return []
+
+
+def _model_names(model: Any) -> list[str]:
+    if isinstance(model, FallbackModel):
+        return [name for each in model.models for name in _model_names(each)]
+    if isinstance(model, str):
+        return [model.partition(":")[2] or model]
+    return [ANY_NAME if model is None else model.model_name]
+
+
+def _tools(toolsets: Iterable[object]) -> Iterator[tuple[str, object]]:
+    """Each tool under the name that the model sees. An external tool is only a definition."""
+    for toolset in toolsets:
+        if isinstance(toolset, FunctionToolset):
+            yield from toolset.tools.items()
+        elif isinstance(toolset, ExternalToolset):
+            yield from ((tool.name, tool) for tool in toolset.tool_defs)
+        elif isinstance(toolset, CombinedToolset):
+            yield from _tools(toolset.toolsets)
+        elif isinstance(toolset, WrapperToolset):
+            inside = _tools([toolset.wrapped])
+            yield from ((_renamed(toolset, name), tool) for name, tool in inside)
+        else:  # such as an MCP server, which lists its tools once it is connected
+            yield ANY_NAME, None
+
+
+def _renamed(toolset: WrapperToolset[Any], name: str) -> str:
+    if isinstance(toolset, PrefixedToolset) and name != ANY_NAME:
+        return f"{toolset.prefix}_{name}"
+    if isinstance(toolset, RenamedToolset):
+        return next((new for new, old in toolset.name_map.items() if old == name), name)
+    return name
+
+
+def _output_functions(output: object) -> list[Any]:
+    if isinstance(output, ToolOutput):
+        return _output_functions(output.output)
+    if isinstance(output, NativeOutput | PromptedOutput):
+        return _output_functions(output.outputs)
+    if isinstance(output, Sequence):
+        return [function for each in output for function in _output_functions(each)]
+    return [output] if isroutine(output) else []
