@@ -47,8 +47,10 @@ def _run(driver, mode, case, name, check):
 
 def pytest_collection_modifyitems(items):
     """The support table is made from these properties, in pytest's JUnit report."""
+    # Where no chosen host takes a check, pytest leaves a placeholder.
+    items[:] = [i for i in items if not _check_of(i) or isinstance(i.callspec.params["run"], tuple)]
     for item in items:
-        if check := getattr(getattr(item, "function", None), "check", None):
+        if check := _check_of(item):
             driver, mode, case = item.callspec.params["run"]
             item.user_properties += [
                 ("host", driver.title),
@@ -59,6 +61,10 @@ def pytest_collection_modifyitems(items):
                 ("lacked", check.needs if check.needs in driver.lacks else ""),
                 ("order", f"{item.path.name}:{item.location[1]:04}"),
             ]
+
+
+def _check_of(item):
+    return getattr(getattr(item, "function", None), "check", None)
 
 
 @functools.cache
