@@ -90,7 +90,9 @@ def _chat_usage(counts: Fields, body: Fields) -> Usage | None:
     return Usage(prompt, output, read, write, reasoning, service_tier=tier, **units)
 
 
-def _response_usage(counts: Fields, body: Fields) -> Usage:
+def _response_usage(counts: Fields, body: Fields) -> Usage | None:
+    if not (counts["input_tokens"] or counts["output_tokens"]):  # the same placeholder
+        return None
     details = all_fields(counts.get("input_tokens_details"))
     return Usage(
         counts["input_tokens"],
