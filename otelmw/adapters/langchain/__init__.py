@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Iterator
 from typing import Any
 
@@ -10,7 +9,7 @@ from langgraph.pregel import Pregel
 
 from otelmw.adapters.binding import Binding
 from otelmw.adapters.coverage import Seam
-from otelmw.adapters.langchain import middleware, models, runs, structure, tools
+from otelmw.adapters.langchain import backstop, runs, structure
 
 
 def supports(target: object) -> bool:
@@ -18,22 +17,22 @@ def supports(target: object) -> bool:
 
 
 def seams(target: Any) -> Iterator[Seam]:
-    return iter(dict.fromkeys(structure.seams(target)))
+    found = (seam for each in structure.members(target) for seam in structure.seams(*each))
+    return iter(dict.fromkeys(found))
 
 
 def wrap(target: Any, binding: Binding) -> Any:
-    _install()
     binding.claim(target)
+    for member, _ in structure.members(target):
+        if isinstance(member, Pregel):
+            runs.guard(member)
+        else:
+            backstop.guard(member)
     return target
 
 
 def native(binding: Binding) -> list[Any]:
     """For `create_agent(middleware=...)`."""
-    _install()
-    return [middleware.marking(binding)]
+    from otelmw.adapters.langchain.middleware import PipelineMiddleware
 
-
-@functools.cache
-def _install() -> None:
-    for layer in (runs, models, tools):
-        layer.install()
+    return [PipelineMiddleware(binding)]

@@ -49,7 +49,7 @@ def as_graph_chunk(run: AgentContext, answer: Any) -> Any:
         return answer
     state = {"messages": [AIMessage(answer)]}
     forms = {
-        "messages": (AIMessageChunk(answer, chunk_position="last"), {"langgraph_node": run.name}),
+        "messages": (_token(answer), {"langgraph_node": run.name}),
         "updates": {run.name: state},
         "values": state,
     }
@@ -69,10 +69,14 @@ def as_event(run: AgentContext, answer: Any) -> Any:
         return answer
     return {
         "event": "on_chat_model_stream",
-        "data": {"chunk": AIMessageChunk(answer, chunk_position="last")},
+        "data": {"chunk": _token(answer)},
         "name": run.name,
         "run_id": str(uuid4()),
         "parent_ids": [],
         "tags": [],
         "metadata": {},
     }
+
+
+def _token(text: str) -> AIMessageChunk:
+    return AIMessageChunk(content=text, chunk_position="last")

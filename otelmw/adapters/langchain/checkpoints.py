@@ -60,7 +60,18 @@ def _updates(state: Any) -> Iterator[tuple[Any, str]]:
         yield missing, state.tasks[0].name
 
 
+def with_every_result(messages: list[Any]) -> list[Any]:
+    """The messages, with an error result for each tool call that has none."""
+    mended: list[Any] = []
+    for message in messages:
+        if not isinstance(message, ToolMessage):
+            mended += _missing(mended)
+        mended.append(message)
+    return mended
+
+
 def _missing(messages: list[Any]) -> list[ToolMessage]:
+    """The results that the last reply still waits for."""
     answered = set()
     for message in reversed(messages):
         if isinstance(message, ToolMessage):

@@ -1,88 +1,58 @@
-"""Hooks on LangChain's base classes, which act only inside the run of a wrapped graph.
-
-A node can make its model or tool at any time, so the base class is the one place that every call
-passes. Callbacks cannot rewrite a call, and `{"callbacks": []}` turns them off.
-"""
+"""Hooks on one model or tool. They do not show in its dumps, copies or comparisons."""
 
 from __future__ import annotations
 
 import functools
-import inspect
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass, field
+import threading
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
-from langgraph.errors import GraphBubbleUp
+#: Takes the object, its own bound method and that method's arguments.
+Hook = Callable[..., Any]
 
-from otelmw.adapters.binding import Binding
-from otelmw.core.context import AgentContext
-from otelmw.core.request import CURRENT
-from otelmw.core.signals import Abort, Pause
+_installing = threading.Lock()
 
 
-@dataclass(slots=True)
-class Scope:
-    """What the hooks share in one run of a graph."""
+class _Fields(dict[str, Any]):
+    """The `__dict__` of a hooked object. A copy that kept the hooks would call the original."""
 
-    run: AgentContext
-    binding: Binding
-    #: The ID, name and arguments of each tool call in the latest reply.
-    asked: list[Any] = field(default_factory=list)
-    paused: bool = False
-    #: The graph has yet to call its own `stream`, which is then no second run.
-    starting: bool = False
+    hidden: Mapping[str, Hook]
 
+    def copy(self) -> dict[str, Any]:
+        return {name: value for name, value in super().items() if name not in self.hidden}
 
-def active_scope() -> Scope | None:
-    ctx = CURRENT.get()
-    if ctx is None or not (ctx.running or ctx.ended):
-        return None  # a middleware's own calls would pass through that middleware without end
-    run = ctx.run
-    while run is not None and Scope not in run.state:
-        run = run.caller
-    return None if run is None else run.state[Scope]
+    def __reduce_ex__(self, protocol: object) -> Any:
+        return dict, (self.copy(),)
 
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.copy())
 
-def hook(
-    kind: type, name: str, guarded: Callable[..., Any], applies: Callable[[Any], Any] | None = None
-) -> None:
-    """Send a method to `guarded(found, original, self, ...)` when `applies(self)` finds something.
+    def keys(self) -> Any:
+        return self.copy().keys()
 
-    By default, what it looks for is the active scope.
-    """
-    original = getattr(kind, name)
+    def values(self) -> Any:
+        return self.copy().values()
 
-    def method(self: Any, /, *args: Any, **kwargs: Any) -> Any:
-        found = active_scope() if applies is None else applies(self)
-        if found is None:
-            return original(self, *args, **kwargs)
-        return guarded(found, original, self, *args, **kwargs)
-
-    async def coroutine(self: Any, /, *args: Any, **kwargs: Any) -> Any:
-        return await method(self, *args, **kwargs)
-
-    chosen = coroutine if inspect.iscoroutinefunction(original) else method
-    setattr(kind, name, functools.wraps(original)(chosen))
+    def items(self) -> Any:
+        return self.copy().items()
 
 
-class StandIn:
-    """Is given to a host's method as `self`, to replace the steps of it that a subclass defines."""
-
-    def __init__(self, scope: Scope, real: Any) -> None:
-        self.scope, self.real = scope, real
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self.real, name)
-
-
-class Escape(GraphBubbleUp):
-    """Carries its cause past error handlers and retry policies, which let this class through."""
+def install(target: Any, hooks: Mapping[str, Hook]) -> None:
+    if isinstance(vars(target), _Fields):
+        return
+    with _installing:
+        if not isinstance(vars(target), _Fields):
+            fields = _Fields(vars(target))
+            fields.hidden = hooks
+            fields.update((name, _method(target, name, hook)) for name, hook in hooks.items())
+            object.__setattr__(target, "__dict__", fields)
 
 
-@contextmanager
-def escaping() -> Iterator[None]:
-    try:
-        yield
-    except (Abort, Pause) as signal:
-        raise Escape(type(signal).__name__) from signal
+def _method(target: Any, name: str, hook: Hook) -> Callable[..., Any]:
+    original = getattr(target, name)
+
+    @functools.wraps(original)  # LangChain reads a method's signature to know what to pass
+    def method(*args: Any, **kwargs: Any) -> Any:
+        return hook(target, original, *args, **kwargs)
+
+    return method

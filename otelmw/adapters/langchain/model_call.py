@@ -8,7 +8,7 @@ from langchain_core.messages import AIMessage, AIMessageChunk, convert_to_messag
 from langchain_core.messages.tool import tool_call_chunk
 
 from otelmw.adapters.langchain import requests, structure
-from otelmw.adapters.langchain.hooks import Scope
+from otelmw.adapters.langchain.scope import Scope
 from otelmw.adapters.model_calls import leave_retries_to_pipeline, open_model_call, reported_usage
 from otelmw.core.usage import Usage
 from otelmw.cost.replies import read_reply
@@ -37,7 +37,7 @@ class ModelCall:
         self._preset = {key: fields[key] for key in _LIMITS if fields.get(key) is not None}
         provider = described.get("ls_provider")
         self.ctx = ctx = open_model_call(
-            scope.run.plan,
+            scope.binding.plan,
             described.get("ls_model_name"),
             _PROVIDERS.get(provider, provider),
             list(messages),
@@ -45,7 +45,7 @@ class ModelCall:
             url=_url(fields),
             native=model,
         )
-        if gaps := structure.hosted_tools(options.get("tools") or (), scope.run.native):
+        if gaps := structure.hosted_tools(options.get("tools") or (), scope.tools, ctx.agent):
             scope.binding.refuse_gaps(ctx, gaps)
 
     def request(self) -> tuple[list[Any], dict[str, Any]]:
@@ -77,7 +77,7 @@ class ModelCall:
 
     def finished(self, reply: Any) -> None:
         """The graph goes on with this message."""
-        requests.expect(self._scope, reply, self.ctx.options.get("tools") or ())
+        requests.expect(self._scope, self.ctx, reply)
 
 
 def as_message(answer: Any) -> Any:
@@ -125,13 +125,11 @@ def _counted(counts: Any) -> Usage | None:
     made = counts.get("output_token_details") or {}
     tier = next((each for each in ("priority", "flex") if each in given), None)
     prefix = f"{tier}_" if tier else ""
-    usage = reported_usage(
+    return reported_usage(
         counts.get("input_tokens"),
         counts.get("output_tokens"),
         given.get(f"{prefix}cache_read"),
         given.get(f"{prefix}cache_creation"),
         made.get(f"{prefix}reasoning"),
+        service_tier=tier,
     )
-    if usage is not None:
-        usage.service_tier = tier
-    return usage

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import copy
+import functools
 from collections.abc import AsyncIterator, Iterator
+from types import SimpleNamespace
 from typing import Any
 
 from langchain_core.callbacks import BaseCallbackHandler
@@ -11,18 +13,24 @@ from langchain_core.language_models import BaseChatModel
 from langchain_core.language_models.chat_models import generate_from_stream
 from langchain_core.outputs import ChatGeneration, ChatGenerationChunk, ChatResult
 
+from otelmw.adapters.langchain import hooks
 from otelmw.adapters.langchain.answers import AsyncChunks, Chunks
-from otelmw.adapters.langchain.hooks import Scope, StandIn, escaping, hook
 from otelmw.adapters.langchain.model_call import ModelCall, as_chunk, as_message
+from otelmw.adapters.langchain.scope import Scope, active_scope
 from otelmw.core import onion
 from otelmw.core.context import ModelContext
+from otelmw.core.request import current
 
 
-def install() -> None:
-    hook(BaseChatModel, "_generate_with_cache", _generate)
-    hook(BaseChatModel, "_agenerate_with_cache", _agenerate)
-    for name in ("stream", "astream", "_chat_model_stream_v3", "_achat_model_stream_v3"):
-        hook(BaseChatModel, name, _stream)
+def guard(model: BaseChatModel) -> None:
+    hooks.install(model, _HOOKS)
+
+
+def _route(guarded: hooks.Hook, model: Any, original: Any, /, *args: Any, **kwargs: Any) -> Any:
+    scope = active_scope()
+    if scope is None or getattr(current(), "native", None) is model:  # one method calls the next
+        return original(*args, **kwargs)
+    return guarded(scope, original, model, *args, **kwargs)
 
 
 def _generate(scope: Scope, original: Any, model: Any, /, messages: Any, **options: Any) -> Any:
@@ -30,7 +38,7 @@ def _generate(scope: Scope, original: Any, model: Any, /, messages: Any, **optio
         return call.result_of(call.send(original))
 
     call = _Reply(scope, model, messages, options, is_async=False)
-    with escaping():
+    with scope.escaping():
         result = call.conclude(onion.call(call.ctx, attempt))
     if chunk := call.owed(result):
         call.manager.on_llm_new_token(chunk.text, chunk=chunk)
@@ -44,7 +52,7 @@ async def _agenerate(
         return call.result_of(await call.send(original))
 
     call = _Reply(scope, model, messages, options, is_async=True)
-    with escaping():
+    with scope.escaping():
         result = call.conclude(await onion.acall(call.ctx, attempt))
     if chunk := call.owed(result):
         await call.manager.on_llm_new_token(chunk.text, chunk=chunk)
@@ -70,7 +78,7 @@ class _Reply(ModelCall):
             others = [] if ctx.chain.holds_stream else manager.handlers
             manager.handlers = [_Tap(ctx), *others] if ctx.streaming else others
         messages, options = self.request()
-        return original(ctx.native, messages, run_manager=manager, **options)
+        return original(messages, run_manager=manager, **options)
 
     def result_of(self, result: ChatResult) -> Any:
         self._result = result
@@ -114,36 +122,39 @@ class _Tap(BaseCallbackHandler):
     tap_output_aiter = tap_output_iter
 
 
-def _stream(scope: Scope, original: Any, model: Any, /, *args: Any, **kwargs: Any) -> Any:
-    return original(_Streaming(scope, model), *args, **kwargs)
+def _stream(scope: Scope, original: Any, model: Any, /, messages: Any, **options: Any) -> Any:
+    call = _Tokens(scope, model, messages, options)
+    return Chunks(call.ctx, functools.partial(call.read, original), _as_generation)
 
 
-class _Streaming(StandIn):
-    """Guards `_stream`, so that callbacks and the node alike get what middleware lets out."""
+def _astream(scope: Scope, original: Any, model: Any, /, messages: Any, **options: Any) -> Any:
+    call = _Tokens(scope, model, messages, options)
+    return AsyncChunks(call.ctx, functools.partial(call.aread, original), _as_generation)
 
-    _stream_chat_model_events = _astream_chat_model_events = None
-    _iter_v2_events = BaseChatModel._iter_v2_events
-    _aiter_v2_events = BaseChatModel._aiter_v2_events
 
-    def _stream(self, messages: Any, run_manager: object = None, **options: Any) -> Any:
-        call = _Tokens(self.scope, self.real, messages, options)
-        return Chunks(call.ctx, call.read, _as_generation)
-
-    def _astream(self, messages: Any, run_manager: object = None, **options: Any) -> Any:
-        call = _Tokens(self.scope, self.real, messages, options)
-        return AsyncChunks(call.ctx, call.aread, _as_generation)
+def _events(scope: Scope, original: Any, model: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """Has `stream_events` read the guarded stream, even if the model makes events of its own."""
+    source = SimpleNamespace(**{name: getattr(model, name) for name in _EVENT_STEPS})
+    return original.__func__(source, *args, **kwargs)
 
 
 class _Tokens(ModelCall):
-    def read(self, ctx: ModelContext) -> Iterator[Any]:
+    """Callbacks and the node alike get its chunks after middleware."""
+
+    def __init__(self, scope: Scope, model: Any, messages: Any, options: dict[str, Any]) -> None:
+        options.pop("run_manager", None)  # through it, a model could release what is held
+        super().__init__(scope, model, messages, options)
+        self._chunks: list[ChatGenerationChunk] = []
+
+    def read(self, original: Any, ctx: ModelContext) -> Iterator[Any]:
         (messages, options), self._chunks = self.request(), []
-        for chunk in ctx.native._stream(messages, **options):
+        for chunk in original(messages, **options):
             yield self._note(chunk)
         self._end()
 
-    async def aread(self, ctx: ModelContext) -> AsyncIterator[Any]:
+    async def aread(self, original: Any, ctx: ModelContext) -> AsyncIterator[Any]:
         (messages, options), self._chunks = self.request(), []
-        async for chunk in ctx.native._astream(messages, **options):
+        async for chunk in original(messages, **options):
             yield self._note(chunk)
         self._end()
 
@@ -162,3 +173,15 @@ class _Tokens(ModelCall):
 
 def _as_generation(ctx: ModelContext, answer: Any) -> ChatGenerationChunk:
     return ChatGenerationChunk(message=as_chunk(as_message(answer)))
+
+
+_EVENT_STEPS = ("_stream", "_astream", "_raise_if_finish_event_incomplete")
+_GUARDED: dict[str, hooks.Hook] = {
+    "_generate_with_cache": _generate,
+    "_agenerate_with_cache": _agenerate,
+    "_stream": _stream,
+    "_astream": _astream,
+    "_iter_v2_events": _events,
+    "_aiter_v2_events": _events,
+}
+_HOOKS = {name: functools.partial(_route, guarded) for name, guarded in _GUARDED.items()}

@@ -1,91 +1,64 @@
-"""The agent layer. Each graph that starts inside a guarded run is a guarded run too."""
+"""The agent layer. A subgraph or sub-agent is a run inside the run that starts it."""
 
 from __future__ import annotations
 
 import functools
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import aclosing, contextmanager
+from types import MethodType
 from typing import Any
 
 from langgraph.errors import GraphInterrupt
-from langgraph.pregel import Pregel
-from langgraph.pregel._loop import PregelLoop
 
 from otelmw.adapters.binding import Binding
-from otelmw.adapters.langchain import answers, checkpoints, middleware, structure
-from otelmw.adapters.langchain.hooks import Escape, Scope, active_scope, hook
-from otelmw.adapters.langchain.requests import settle
+from otelmw.adapters.langchain import answers, backstop, checkpoints, requests, structure
+from otelmw.adapters.langchain.scope import Escape, Scope, active_scope
 from otelmw.adapters.model_calls import open_run
 from otelmw.core import onion
 from otelmw.core.context import AgentContext
 from otelmw.core.signals import Pause
 
 
-def install() -> None:
-    for name, method in (
-        ("invoke", _Run.invoke),
-        ("ainvoke", _Run.ainvoke),
-        ("stream", _Run.stream),
-        ("astream", _Run.astream),
-    ):
-        hook(Pregel, name, functools.partial(_start, method), _binding_for)
-    hook(Pregel, "astream_events", _astream_events, _binding_for)
-    hook(Pregel, "copy", _copy, lambda graph: Binding.on(graph) or middleware.marks(graph) or None)
-    hook(PregelLoop, "tick", _tick)
-    hook(PregelLoop, "_suppress_interrupt", _leave_loop)
+def guard(graph: Any) -> None:
+    """A graph with no binding of its own is guarded only inside another one's run."""
+    vars(graph).update({name: MethodType(hook, graph) for name, hook in _HOOKS.items()})
+
+
+def _start(name: str, graph: Any, /, *args: Any, **kwargs: Any) -> Any:
+    original = getattr(type(graph), name)
+    # Events of version 3 are made from the chunks of `astream`, which is the run.
+    if kwargs.get("version") == "v3" or (binding := _binding_for(graph)) is None:
+        return original(graph, *args, **kwargs)
+    return getattr(_Run(binding, original, graph, *args, **kwargs), name)()
+
+
+async def _ainvoke(graph: Any, /, *args: Any, **kwargs: Any) -> Any:
+    return await _start("ainvoke", graph, *args, **kwargs)
+
+
+def _copy(graph: Any, update: dict[str, Any] | None = None) -> Any:
+    """Copies stay guarded, such as those that `with_config` makes."""
+    copy = type(graph).copy(graph, update)
+    if (own := Binding.on(graph)) is not None:
+        own.claim(copy)
+    guard(copy)
+    return copy
+
+
+_HOOKS: dict[str, Callable[..., Any]] = {"ainvoke": _ainvoke, "copy": _copy} | {
+    name: functools.partial(_start, name)
+    for name in ("invoke", "stream", "astream", "astream_events")
+}
 
 
 def _binding_for(graph: Any) -> Binding | None:
     own, outer = Binding.on(graph), active_scope()
     if outer is None:
         return own
-    if outer.starting and outer.run.native is graph:
+    if outer.starting:
         outer.starting = False
         return None
-    if own is None:
-        return outer.binding
-    both = Binding(own.plan)
-    both.merge(own)
-    both.merge(outer.binding)
-    return both
-
-
-def _start(
-    method: Any, binding: Binding, original: Any, graph: Any, /, *args: Any, **kwargs: Any
-) -> Any:
-    return method(_Run(binding, original, graph, *args, **kwargs))
-
-
-def _astream_events(binding: Binding, original: Any, /, *args: Any, **kwargs: Any) -> Any:
-    if kwargs.get("version") == "v3":  # it is made from the chunks of `astream`
-        return original(*args, **kwargs)
-    return _Run(binding, original, *args, **kwargs).astream_events()
-
-
-def _copy(_: object, original: Any, graph: Any, /, *args: Any, **kwargs: Any) -> Any:
-    """Copies stay guarded. `create_agent` returns one, which is where its marks take effect."""
-    copy = original(graph, *args, **kwargs)
-    if (own := Binding.on(graph)) is not None:
-        own.claim(copy)
-        return copy
-    for binding in reversed(middleware.marks(graph)):
-        binding.adopt(structure.seams(copy))
-        binding.claim(copy)
-    return copy
-
-
-def _tick(scope: Scope, original: Any, loop: Any) -> Any:
-    """No step starts after an abort, even if a node has swallowed it."""
-    if (abort := scope.run.tree.abort) is not None:
-        raise abort
-    return original(loop)
-
-
-def _leave_loop(scope: Scope, original: Any, loop: Any, kind: Any, error: Any, trace: Any) -> Any:
-    """An interrupted graph returns as usual, and most stream modes show no sign of it."""
-    if isinstance(error, GraphInterrupt) and loop.nodes is scope.run.native.nodes:
-        scope.paused = True
-    return original(loop, kind, error, trace)
+    return outer.around(own)
 
 
 class _Run:
@@ -105,7 +78,7 @@ class _Run:
             binding.plan, graph, graph.name, input, options, session_id=thread, native=graph
         )
         ctx.expects = None  # a graph that calls itself starts another run
-        self._scope = ctx.state[Scope] = Scope(ctx, binding)
+        self._scope = Scope(binding, structure.tool_names(graph), ctx)
 
     def invoke(self) -> Any:
         return answers.as_output(self._ctx, onion.call(self._ctx, self._invoke))
@@ -160,15 +133,19 @@ class _Run:
 
     @contextmanager
     def _attempt(self, streams_itself: bool) -> Iterator[Callable[[], Any]]:
-        ctx, scope = self._ctx, self._scope
+        ctx, scope, config = self._ctx, self._scope, backstop.added_to(self._config)
         scope.starting, scope.paused = streams_itself, False
         try:
-            yield lambda: self._original(self._graph, ctx.messages, self._config, **ctx.options)
+            with scope.entered():
+                yield lambda: self._original(self._graph, ctx.messages, config, **ctx.options)
+        except GraphInterrupt:  # how a subgraph pauses
+            scope.paused = True
+            raise
         except Escape as escape:
             signal = escape.__cause__ or escape
             scope.paused = isinstance(signal, Pause)
             raise signal from signal.__cause__
         finally:
-            settle(scope, ())
+            requests.settle(scope, ())
         if scope.paused:
             ctx.mark("paused")

@@ -1,4 +1,4 @@
-"""Finds what a graph holds, for `explain` and for the gaps that `wrap` can tell of in advance."""
+"""Finds the subgraphs, models and tools of a graph, and says what middleware can do at each."""
 
 from __future__ import annotations
 
@@ -25,7 +25,8 @@ _FUNCTION_KEYS = frozenset({"name", "function_declarations", "toolSpec", "cacheP
 _MAX_ITEMS = 1000
 
 
-def seams(root: Any) -> Iterator[Seam]:
+def members(root: Any) -> Iterator[tuple[Any, Any]]:
+    """Everything that can be reached from a graph, each with the innermost graph that holds it."""
     seen: dict[int, object] = {}
     waiting = [(root, root)]
     while waiting:
@@ -33,13 +34,13 @@ def seams(root: Any) -> Iterator[Seam]:
         if id(member) not in seen:
             seen[id(member)] = member
             graph = member if isinstance(member, Pregel) else graph
-            yield from _seams(member, graph)
             waiting += ((each, graph) for each in reversed(list(_inside(member))))
+            yield member, graph
 
 
-def _seams(member: Any, graph: Any) -> Iterator[Seam]:
+def seams(member: Any, graph: Any) -> Iterator[Seam]:
     if isinstance(member, Pregel):
-        yield Seam("agent", member.name)
+        yield Seam("agent", graph.name)
     elif isinstance(member, PregelProtocol):
         why = f"{member.get_name()} is a remote graph"
         yield Seam("agent", member.get_name(), frozenset(), why)
@@ -48,14 +49,18 @@ def _seams(member: Any, graph: Any) -> Iterator[Seam]:
     elif isinstance(member, BaseChatModel):
         yield Seam("model", member._get_ls_params().get("ls_model_name") or ANY_NAME)
     elif isinstance(member, BaseLLM):
-        name = member._get_ls_params().get("ls_model_name") or ANY_NAME
-        yield Seam("model", name, frozenset(), f"{type(member).__name__} is not a chat model")
+        yield plain_model(member._get_ls_params().get("ls_model_name") or "unknown")
     elif isinstance(member, BaseTool):
         yield Seam("tool", member.name, agent=graph.name)
     elif isinstance(member, RunnableBinding):
-        yield from hosted_tools(member.kwargs.get("tools") or (), graph)
+        yield from hosted_tools(member.kwargs.get("tools") or (), tool_names(graph), graph.name)
     elif isinstance(member, FunctionType) and member.__module__ == "langchain.agents.factory":
-        yield from hosted_tools(_closure(member).get("default_tools", ()), graph)
+        offered = _closure(member).get("default_tools", ())
+        yield from hosted_tools(offered, tool_names(graph), graph.name)
+
+
+def plain_model(name: str) -> Seam:
+    return Seam("model", name, frozenset(), "it is not a chat model")
 
 
 def _inside(member: Any) -> Iterable[Any]:
@@ -66,7 +71,7 @@ def _inside(member: Any) -> Iterable[Any]:
     if isinstance(member, BaseChatModel | BaseLLM):
         return ()
     if isinstance(member, Runnable):
-        return vars(member).values()
+        return getattr(member, "__dict__", {}).values()
     if isinstance(member, FunctionType):
         return _named_by(member)
     if isinstance(member, MethodType):
@@ -109,10 +114,10 @@ def declared_names(tool: Any) -> Collection[str]:
     return [(tool.get("function") or tool.get("toolSpec") or tool).get("name", "")]
 
 
-def hosted_tools(tools: Iterable[Any], graph: Any) -> list[Seam]:
+def hosted_tools(tools: Iterable[Any], local: Collection[str], agent: str) -> list[Seam]:
     """Some tools that a provider defines, such as a shell, run in the graph all the same."""
     names = [_hosted_name(tool) for tool in tools if isinstance(tool, dict) and _is_built_in(tool)]
-    return [hosted_tool(name, graph.name) for name in names if name not in tool_names(graph)]
+    return [hosted_tool(name, agent) for name in names if name not in local]
 
 
 def _is_built_in(tool: dict[str, Any]) -> bool:

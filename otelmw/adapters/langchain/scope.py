@@ -1,0 +1,69 @@
+"""What is in force for the models and tools that a graph calls."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from typing import Any
+
+from langgraph.errors import GraphBubbleUp
+
+from otelmw.adapters.binding import Binding
+from otelmw.core.context import AgentContext
+from otelmw.core.request import CURRENT
+from otelmw.core.signals import Abort, Pause
+
+_SCOPE: ContextVar[Scope | None] = ContextVar("otelmw.langchain", default=None)
+
+
+@dataclass(slots=True)
+class Scope:
+    binding: Binding
+    #: The names of the tools that the graph is known to run itself.
+    tools: set[str]
+    #: None under the native form, which sees no run.
+    run: AgentContext | None = None
+    #: The tool calls in the latest reply.
+    asked: list[Any] = field(default_factory=list)
+    paused: bool = False
+    #: The graph has yet to call its own `stream`, which is then no second run.
+    starting: bool = False
+
+    @contextmanager
+    def entered(self) -> Iterator[None]:
+        token = _SCOPE.set(self)
+        try:
+            yield
+        finally:
+            _SCOPE.reset(token)
+
+    def around(self, inner: Binding | None) -> Binding:
+        """The binding of a graph inside this scope, which may have one of its own."""
+        if inner is None:
+            return self.binding
+        both = Binding(inner.plan)
+        both.merge(inner)
+        both.merge(self.binding)
+        return both
+
+    @contextmanager
+    def escaping(self) -> Iterator[None]:
+        try:
+            yield
+        except (Abort, Pause) as signal:
+            if self.run is None:  # nothing would unpack it
+                raise
+            raise Escape(type(signal).__name__) from signal
+
+
+class Escape(GraphBubbleUp):
+    """Carries its cause past error handlers and retry policies, which let this class through."""
+
+
+def active_scope() -> Scope | None:
+    ctx = CURRENT.get()
+    if ctx is not None and not (ctx.running or ctx.ended):
+        return None  # a middleware's own calls would pass through that middleware without end
+    return _SCOPE.get()
