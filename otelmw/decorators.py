@@ -111,7 +111,7 @@ def guarded(target: _Target) -> Any:
 
     def operation(ctx: Context) -> Any:
         args, kwargs = ctx.given
-        if ctx.chain.steps:
+        if ctx.chain.rewrites:
             parameters.check(args, kwargs)
             return parameters.call(target.arguments(ctx), args)
         return function(*args, **kwargs)

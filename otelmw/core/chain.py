@@ -30,6 +30,7 @@ class Chain:
         self.members = tuple(members)
         self.steps = tuple(_with_second_judgements(own, ran) if layer == "tool" else own)
         self.holds_stream = any(member.holds_stream_at(layer) for member in own)
+        self.rewrites = any("rewrite" in member.needs_at(layer) for member in own)
         self.repeats = any(member.repeats for member in members)
 
 

@@ -6,13 +6,14 @@ import types
 from asyncio import CancelledError
 from collections.abc import Callable, Coroutine, Generator, Iterable
 from contextvars import copy_context
+from functools import partial
 from typing import Any, Self, TypeVar
 
 from otelmw.core import abandoned, onion, outcomes
 from otelmw.core.context import Context
 from otelmw.core.flow import Flow, live_flows
-from otelmw.core.signals import Abort, TimedOut
-from otelmw.core.waiting import call_by
+from otelmw.core.signals import Abort
+from otelmw.core.waiting import Worker
 
 C = TypeVar("C", bound=Context)
 
@@ -67,9 +68,10 @@ class _SyncFlow(Flow):
         # The source gets a context of its own, which a read that times out may keep.
         self.inside = copy_context().run
         self.begin_attempt()
-        source, stuck = None, False
+        self.worker = Worker()
+        source: Any = None
         try:
-            source = iter(call_by(ctx.deadline, self.inside, self.open_source, ctx))
+            source = iter(self.worker.call(ctx.deadline, self.inside, self.open_source, ctx))
             if ctx.chain.holds_stream:
                 return self._read_all(source)
             self.lent = source
@@ -78,20 +80,19 @@ class _SyncFlow(Flow):
                 raise ending
             self.exhausted, self.returned = True, ending.value
             return ctx.result
-        except TimedOut:
-            stuck = True
-            raise
         finally:
-            if self.close_source is not None:
-                self.close_source()
-            if hasattr(source, "close") and not (stuck and getattr(source, "gi_running", True)):
-                self.inside(source.close)  # type: ignore[union-attr]
+            try:
+                if self.close_source is not None:
+                    self.close_source()
+            finally:
+                close = getattr(source, "close", None)
+                self.worker.finish(close and partial(self.inside, close))
 
     def _read_all(self, source: Any) -> list[Any]:
         chunks = []
         try:
             while True:
-                chunks.append(call_by(self.ctx.deadline, self.inside, next, source))
+                chunks.append(self.worker.call(self.ctx.deadline, self.inside, next, source))
                 self.see(chunks[-1])
         except StopIteration as stop:
             self.returned = stop.value
@@ -127,7 +128,7 @@ class Stream(Generator[Any, Any, Any]):
                 if ctx.deadline is None:
                     chunk = flow.inside(step, source)
                 else:
-                    chunk = call_by(ctx.deadline, flow.inside, step, source)
+                    chunk = flow.worker.call(ctx.deadline, flow.inside, step, source)
             except BaseException as error:  # noqa: BLE001 - the onion raises it again
                 ending = error
             else:

@@ -11,6 +11,7 @@ import time
 from collections.abc import Awaitable, Callable
 from concurrent import futures
 from contextvars import copy_context
+from queue import SimpleQueue
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from otelmw.core.signals import TimedOut
@@ -83,23 +84,66 @@ def block_on(work: Awaitable[T], deadline: float | None = None) -> T:
     return _result_by(asyncio.run_coroutine_threadsafe(await_it(), loop), deadline)
 
 
-def call_by(deadline: float | None, function: Callable[..., T], *args: Any) -> T:
-    """Call a blocking function. Threads cannot be stopped, so at the deadline it is abandoned."""
-    if deadline is None:
-        return function(*args)
-    if time.monotonic() >= deadline:
-        raise timed_out()
-    done: futures.Future[T] = futures.Future()
-    done.set_running_or_notify_cancel()
+class Worker:
+    """Runs blocking calls against a deadline, all on one thread of its own.
 
-    def work() -> None:
+    A thread cannot be stopped, so at the deadline the call is abandoned.
+    """
+
+    _jobs: SimpleQueue[Callable[[], None] | None] | None = None
+    is_stuck = False
+
+    def call(self, deadline: float | None, function: Callable[..., T], *args: Any) -> T:
+        if deadline is None:
+            return function(*args)
+        if time.monotonic() >= deadline:
+            raise timed_out()
+        done: futures.Future[T] = futures.Future()
+        done.set_running_or_notify_cancel()
+        self._submit(functools.partial(copy_context().run, _settle, done, function, *args))
         try:
-            done.set_result(function(*args))
-        except BaseException as error:  # noqa: BLE001 - raised again in the waiting thread
-            done.set_exception(error)
+            return _result_by(done, deadline)
+        finally:
+            self.is_stuck = not done.done()
 
-    threading.Thread(target=copy_context().run, args=(work,), daemon=True).start()
-    return _result_by(done, deadline)
+    def finish(self, last: Callable[[], object] | None = None) -> None:
+        """Do `last` where the calls were made, and end the thread. Wait unless it is stuck."""
+        if self._jobs is None:
+            if last is not None:
+                last()
+            return
+        done: futures.Future[object] = futures.Future()
+        if last is not None:
+            self._submit(functools.partial(_settle, done, last))
+        self._jobs.put(None)
+        if last is not None and not self.is_stuck:
+            done.result()
+
+    def _submit(self, job: Callable[[], None]) -> None:
+        if self._jobs is None:
+            self._jobs = SimpleQueue()
+            threading.Thread(target=_serve, args=(self._jobs,), daemon=True).start()
+        self._jobs.put(job)
+
+
+def call_by(deadline: float, function: Callable[..., T], *args: Any) -> T:
+    worker = Worker()
+    try:
+        return worker.call(deadline, function, *args)
+    finally:
+        worker.finish()
+
+
+def _serve(jobs: SimpleQueue[Callable[[], None] | None]) -> None:
+    for job in iter(jobs.get, None):
+        job()
+
+
+def _settle(done: futures.Future[T], function: Callable[..., T], *args: Any) -> None:
+    try:
+        done.set_result(function(*args))
+    except BaseException as error:  # noqa: BLE001 - raised again in the waiting thread
+        done.set_exception(error)
 
 
 def _result_by(future: futures.Future[T], deadline: float | None) -> T:

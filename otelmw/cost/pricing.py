@@ -6,7 +6,7 @@ import functools
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from otelmw.core.context import Context, ModelContext, ToolContext
+from otelmw.core.context import ModelContext, ToolContext
 from otelmw.core.globs import Globs
 from otelmw.core.usage import Usage, checked_amount
 from otelmw.cost.prices import Price, PriceBook
@@ -55,8 +55,8 @@ class Pricing:
         if len(self._declared) < _MAX_DECLARED:
             self._declared[tool], self._prices_tools = price, True
 
-    def quote(self, ctx: Context, usage: Usage | None) -> float | None:
-        if not isinstance(ctx, ToolContext):
+    def quote(self, ctx: Any, usage: Usage | None) -> float | None:
+        if ctx.layer != "tool":
             return None if usage is None else self._book.cost(ctx.provider, ctx.name, usage)
         price = ctx.price
         if price is None and ctx.definition is None:

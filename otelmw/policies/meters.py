@@ -53,9 +53,9 @@ class Dollars:
     def checked(self, what: str, cap: Any) -> int:
         return round(checked_amount(what, cap) * _NANO)
 
-    def reservation(self, ctx: Context) -> int:
+    def reservation(self, ctx: Any) -> int:
         """A model that has no price is denied. A tool that has none is free."""
-        if isinstance(ctx, ModelContext):
+        if ctx.layer == "model":
             if (usd := ctx.quote(estimate(ctx, self._allowance))) is None:
                 message = "This model has no known price. Give it one in Pipeline(prices=...)."
                 raise Denied("unknown_model", message)

@@ -264,3 +264,24 @@ def test_a_stream_left_early_has_no_usage_rather_than_none_spent(seen):
     assert len(list(ask())) == 11
     assert seen.metric("otelmw_tokens_total") == 110
     assert seen.metric("otelmw_model_first_chunk_seconds_count") == 2
+
+
+def test_a_sync_stream_under_a_deadline_stays_on_one_thread(seen):
+    threads = set()
+
+    @otelmw.tool_middleware
+    async def hurry(ctx, call_next):
+        await ctx.within(60, call_next)
+
+    @seen.pipeline(hurry).tool
+    def rows():
+        try:
+            while True:
+                yield threads.add(threading.current_thread())
+        finally:
+            threads.add(threading.current_thread())
+
+    with contextlib.closing(rows()) as stream:
+        next(stream), next(stream)
+    (thread,) = threads
+    eventually(lambda: not thread.is_alive())
