@@ -1,0 +1,55 @@
+"""Google's Agent Development Kit: runners and agents, guarded in place."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+from google.adk.agents import BaseAgent
+from google.adk.agents.context import Context as ToolContext
+from google.adk.runners import Runner
+
+from otelmw.adapters.adk import hooks, structure
+from otelmw.adapters.adk.runs import RUN, RUNS_AGENTS
+from otelmw.adapters.binding import Binding
+from otelmw.adapters.coverage import Seam
+from otelmw.core.context import Context
+from otelmw.telemetry.twins import declare_twins
+
+# The spans of workflows and their nodes go too, since they carry the text of exceptions.
+_TWINS = ("invocation", "invoke_", "call_llm", "generate_content", "execute_tool")
+
+
+def supports(target: object) -> bool:
+    return isinstance(target, Runner | BaseAgent)
+
+
+def seams(target: Any) -> Iterator[Seam]:
+    has_runner = isinstance(target, Runner)
+    root = target.agent if has_runner else target
+    if has_runner:
+        yield Seam("agent", root.name)
+    for member in structure.members(root):
+        yield from structure.seams(member, has_runner=has_runner)
+    yield from structure.LIVE
+
+
+def wrap(target: Any, binding: Binding) -> Any:
+    if not hasattr(BaseAgent, "_run_with_lifecycle"):
+        raise TypeError("this version of google-adk runs agents in a way that cannot be guarded")
+    if isinstance(target, Runner):
+        hooks.guard_runner(target, binding)
+    else:
+        hooks.guard_agent(target, binding)
+    return target
+
+
+def _is_twin(name: str, ctx: Context) -> bool:
+    if (run := RUN.get()) is None or not name.startswith(_TWINS):
+        return False
+    if isinstance(ctx.native, ToolContext):  # an ordinary tool may start an unwrapped runner
+        return name.startswith("invoke_node") or RUNS_AGENTS in ctx.state
+    return ctx is run.ctx
+
+
+declare_twins("gcp.vertex.agent", _is_twin)

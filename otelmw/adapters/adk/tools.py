@@ -1,0 +1,156 @@
+"""The tool layer. It sits on the tool itself, inside ADK's callbacks and its confirmation."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+from google.adk.agents import BaseAgent
+from google.adk.code_executors.code_execution_utils import CodeExecutionInput, CodeExecutionResult
+from google.adk.tools import BaseTool
+
+from otelmw.adapters.adk import structure
+from otelmw.adapters.adk.runs import RUN, RUNS_AGENTS, Run
+from otelmw.adapters.bypassed import Requested
+from otelmw.adapters.tool_calls import acall_tool, call_tool, turned_down
+from otelmw.core import onion
+from otelmw.core.context import Schema, ToolContext
+from otelmw.core.request import current
+from otelmw.tools.calls import requested_call, unknown_call
+from otelmw.tools.result import as_text
+
+_CALL = "_otelmw_call"
+# ADK's own ways for a model to give its answer, and to hand over, are not a policy's business.
+_ANSWERS = frozenset({"SetModelResponseTool", "FinishTaskTool"})
+_HANDOFF = "TransferToAgentTool"
+_CODE = {"type": "object", "properties": {"code": {"type": "string"}}, "required": ["code"]}
+
+
+def announce(run: Run, tool: BaseTool, arguments: dict[str, Any], context: Any) -> None:
+    """ADK is about to offer this call to its callbacks, and then perhaps to run it."""
+    kind = type(tool).__name__
+    if type(tool) is BaseTool:  # what ADK makes up for a name that it does not know
+        unknown = unknown_call(run.ctx.plan, tool.name, call_id=context.function_call_id)
+        onion.record(unknown, "invalid", "unknown_tool")
+    elif kind not in _ANSWERS:
+        vars(context)[_CALL] = _ToolCall(run, tool, arguments, context)
+        if kind != _HANDOFF:
+            _hook(tool, "run_async", _run_tool)
+
+
+def conclude(context: Any) -> None:
+    if (call := vars(context).pop(_CALL, None)) is not None:
+        call.conclude()
+
+
+def hook_code_executor(agent: BaseAgent) -> None:
+    if (executor := getattr(agent, "code_executor", None)) is not None:
+        _hook(executor, "execute_code", _execute_code)
+
+
+def _hook(owner: object, name: str, hook: Callable[..., Any]) -> None:
+    """Route a method of one object through `hook(owner, method, ...)`."""
+    method = getattr(owner, name)
+    if getattr(method, "func", None) is hook:
+        if method.args[0] is owner:
+            return
+        method = getattr(type(owner), name).__get__(owner)  # it is a copy, with the original's hook
+    vars(owner)[name] = functools.partial(hook, owner, method)
+
+
+async def _run_tool(tool: BaseTool, method: Any, *, args: dict[str, Any], tool_context: Any) -> Any:
+    call = getattr(tool_context, "__dict__", {}).get(_CALL)
+    if call is None or call.tool is not tool:
+        return await method(args=args, tool_context=tool_context)
+    return await call.run(method, args)
+
+
+class _ToolCall:
+    def __init__(self, run: Run, tool: BaseTool, arguments: dict[str, Any], context: Any) -> None:
+        self.tool = tool
+        self._run, self._arguments, self._context = run, arguments, context
+        self._id: str = context.function_call_id
+        self._has_run = False
+        Requested.of(run.ctx).add(self._id, tool.name, arguments, (tool.name,))
+
+    async def run(self, method: Any, arguments: dict[str, Any]) -> Any:
+        self._has_run = True
+        invoke = functools.partial(self._invoke, method)
+        return await acall_tool(self._open(arguments), invoke, lambda text: {"error": text})
+
+    def conclude(self) -> None:
+        """Record a call that ended before the tool: a handoff, or an answer from a callback."""
+        if self._has_run:
+            return
+        ctx, confirmation = self._open(self._arguments), self._context.tool_confirmation
+        if self._waits():
+            onion.record(ctx, "paused")
+        elif confirmation is not None and not confirmation.confirmed:
+            onion.record(ctx, "denied", "not_approved")
+        else:
+            onion.record(ctx, "ok")
+
+    def _open(self, arguments: dict[str, Any]) -> ToolContext:
+        tool, run = self.tool, self._run.ctx
+        Requested.of(run).take(self._id)
+        ctx = requested_call(
+            run.plan,
+            tool.name,
+            arguments,
+            call_id=self._id,
+            schema=self._schema,
+            function=getattr(tool, "func", None),
+            native=self._context,
+        )
+        if isinstance(agent := self._context._invocation_context.agent, BaseAgent):
+            ctx.agent = agent.name
+        if structure.delegate(tool) is not None:
+            ctx.state[RUNS_AGENTS] = True
+        return ctx
+
+    def _schema(self) -> Schema | None:
+        if (declaration := self.tool._get_declaration()) is None:
+            return None
+        if declaration.parameters is None:
+            return declaration.parameters_json_schema  # type: ignore[no-any-return]
+        schema = declaration.parameters.json_schema
+        return schema.model_dump(mode="json", by_alias=True, exclude_none=True)
+
+    async def _invoke(self, method: Any, ctx: ToolContext) -> Any:
+        result = await method(args=ctx.arguments, tool_context=self._context)
+        if self._waits():
+            ctx.mark("paused")
+        elif isinstance(result, dict) and (error := result.get("error")):
+            if isinstance(error, str) and error.startswith(f"Invoking `{ctx.name}()` failed"):
+                raise turned_down(ctx, result)
+            ctx.mark("failed", "tool_error")
+        return result
+
+    def _waits(self) -> bool:
+        actions = self._context.actions
+        asked = actions.requested_tool_confirmations, actions.requested_auth_configs
+        return any(self._id in each for each in asked)
+
+
+def _execute_code(
+    executor: object, method: Any, invocation_context: Any, code_execution_input: CodeExecutionInput
+) -> Any:
+    run, given = RUN.get(), code_execution_input
+    if run is None or current() is not run.ctx:  # inside a tool, that call stands for it
+        return method(invocation_context, given)
+
+    def execute(ctx: ToolContext) -> Any:
+        given.code = ctx.arguments["code"]
+        result = method(invocation_context, given)
+        if result.stderr:
+            ctx.mark("failed", "tool_error")
+        return result
+
+    arguments = {"code": given.code}
+    ctx = requested_call(
+        run.ctx.plan, structure.EXECUTE_CODE, arguments, schema=_CODE, native=invocation_context
+    )
+    result = call_tool(ctx, execute, lambda text: CodeExecutionResult(stderr=text))
+    is_own = isinstance(result, CodeExecutionResult)
+    return result if is_own else CodeExecutionResult(stdout=as_text(result))
