@@ -13,6 +13,7 @@ _OUTCOMES: dict[tuple[str, str], Outcome] = {
     ("google", "NodeInterruptedError"): "paused",
     ("langgraph", "ParentCommand"): "ok",
     ("langgraph", "GraphBubbleUp"): "paused",
+    ("mcp", "UrlElicitationRequiredError"): "paused",
     ("pydantic_ai", "ApprovalRequired"): "paused",
     ("pydantic_ai", "CallDeferred"): "paused",
     ("pydantic_ai", "SkipModelRequest"): "ok",

@@ -38,8 +38,8 @@ HOSTS = (
     Host("langchain", "langgraph", "langgraph", (1, 3), "create_agent and other compiled graphs"),
     Host("pydantic_ai", "pydantic_ai", "pydantic-ai-slim", (2, 85), "an Agent"),
     Host("openai_agents", "agents", "openai-agents", (0, 30), "Runner, not the Agent"),
-    Host("adk", "google.adk", "google-adk", (2, 17), "a Runner"),
-    Host("strands", "strands", "strands-agents", (1, 72), "an Agent"),
+    Host("adk", "google.adk", "google-adk", (2, 17), "a Runner or an agent"),
+    Host("strands", "strands", "strands-agents", (1, 72), "an Agent, Swarm or Graph"),
     Host("fastmcp", "fastmcp", "fastmcp", (4, 2), "FastMCP servers and clients"),
     Host("mcp", "mcp", "mcp", (2, 3), "MCPServer and Client"),
 )

@@ -59,7 +59,8 @@ def retry_after(failure: object) -> float | None:
     ):
         if (seconds := _seconds(hint)) is not None and not math.isnan(seconds):
             return max(seconds * scale, 0)
-    return None
+    cause = getattr(failure, "__cause__", None)  # a host may raise its own error for the client's
+    return retry_after(cause) if hasattr(cause, "response") else None
 
 
 def _seconds(hint: Any) -> float | None:

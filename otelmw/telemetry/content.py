@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 MAX_CHARACTERS = 8192
 _CUT = "[truncated]"
 _MAX_DEPTH = 16
+_DELTA_KEYS = ("choices", "contentBlockDelta", "delta", "content", "text")
 # For messages that have a type in place of a role.
 _ROLES = {"human": "user", "ai": "assistant", "system": "system", "tool": "tool"}
 
@@ -105,7 +106,7 @@ def _delta_text(chunk: Any) -> str:
     if isinstance(chunk, list):
         return "".join(map(_delta_text, chunk))
     if isinstance(chunk, dict):
-        keys = ("choices", "delta") if "type" in chunk else ("choices", "delta", "content")
+        keys = ("choices", "delta") if "type" in chunk else _DELTA_KEYS
         inner = next((chunk[key] for key in keys if key in chunk), None)
         return _delta_text(chunk.get("text") if chunk.get("type") == "text_delta" else inner)
     return chunk if isinstance(chunk, str) else ""
@@ -119,7 +120,8 @@ def _messages(value: Any, role: str) -> list[Any] | None:
     if isinstance(value, dict) and isinstance(value.get("choices"), list):
         value = [each.get("message", each) for each in value["choices"] if isinstance(each, dict)]
     elif isinstance(value, dict):
-        value = value.get("output") or value.get("messages") or value
+        message = value.get("message") if isinstance(value.get("message"), dict) else value
+        value = value.get("output") or value.get("messages") or message
     return [_message(item, role) for item in (value if isinstance(value, list) else [value])]
 
 
