@@ -1,0 +1,71 @@
+"""Finds the agents that a run can reach, and says what middleware can do at each."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import agents as sdk
+
+from otelmw.adapters.coverage import ANY_NAME, Seam
+from otelmw.adapters.tool_calls import hosted_tool
+
+_GUARDED = sdk.FunctionTool, sdk.CustomTool, sdk.LocalShellTool, sdk.ApplyPatchTool
+
+
+def members(root: sdk.Agent[Any]) -> list[sdk.Agent[Any]]:
+    """`root`, and the sub-agents and handoff targets that are known before it runs."""
+    found, seen = [root], {id(root)}
+    for agent in found:
+        inside = [getattr(tool, "_agent_instance", None) for tool in agent.tools]
+        for other in (*inside, *map(_target, agent.handoffs)):
+            if isinstance(other, sdk.Agent) and id(other) not in seen:
+                seen.add(id(other))
+                found.append(other)
+    return found
+
+
+def _target(handoff: object) -> object:
+    reference = getattr(handoff, "_agent_ref", None)
+    return handoff if reference is None else reference()
+
+
+def seams(root: sdk.Agent[Any]) -> Iterator[Seam]:
+    for agent in members(root):
+        yield Seam("agent", agent.name)
+        yield Seam("model", model_name(agent.model) or ANY_NAME)
+        yield from (Seam("tool", name, agent=agent.name) for name in guarded_names(agent.tools))
+        yield from gaps(agent.tools, agent.name)
+        if agent.mcp_servers:
+            yield Seam("tool", ANY_NAME)
+
+
+def model_name(model: object) -> str | None:
+    name = getattr(model, "model", model)
+    return name if isinstance(name, str) else None
+
+
+def guarded_names(tools: Iterable[Any]) -> list[str]:
+    return [getattr(tool, "qualified_name", tool.name) for tool in tools if _is_guarded(tool)]
+
+
+def gaps(tools: Iterable[Any], agent: str) -> list[Seam]:
+    return [_gap(tool, agent) for tool in tools if not _is_guarded(tool) and _acts(tool)]
+
+
+def _is_guarded(tool: object) -> bool:
+    return isinstance(tool, _GUARDED) or (isinstance(tool, sdk.ShellTool) and bool(tool.executor))
+
+
+def _acts(tool: object) -> bool:
+    """A tool search only shows the model more of the agent's tools."""
+    return not isinstance(tool, sdk.ToolSearchTool)
+
+
+def _gap(tool: Any, agent: str) -> Seam:
+    if isinstance(tool, sdk.ComputerTool):
+        why = "a computer action is answered with a screenshot, which cannot carry a refusal"
+        return Seam("tool", tool.trace_name, frozenset(), why, agent)
+    if isinstance(tool, sdk.HostedMCPTool):
+        return hosted_tool(tool.tool_config["server_label"], agent)
+    return hosted_tool(tool.name, agent)
