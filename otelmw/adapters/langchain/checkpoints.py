@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from contextlib import contextmanager
 from time import monotonic
 from typing import Any
 
 from langchain_core.messages import AIMessage, ToolMessage
-from langgraph.checkpoint.base import BaseCheckpointSaver
+from langchain_core.runnables.config import merge_configs, var_child_runnable_config
 from langgraph.constants import END
 
 from otelmw.core.context import AgentContext
 
+# Where a subgraph with `checkpointer=True` keeps its state, in its parent's store.
+_INHERITED = ("thread_id", "checkpoint_ns", "__pregel_checkpointer")
 _STOPPED = (
     "Error: the run was stopped before this call returned. "
     "The tool may have had its effect; check before calling it again."
@@ -26,33 +29,41 @@ def thread_id(graph: Any, config: Any) -> str | None:
 
 
 def is_cut_short(run: AgentContext) -> bool:
-    """Whether an abort or a timeout has stopped a graph that keeps checkpoints."""
+    """Whether an abort or a timeout has stopped a graph that keeps a thread of its own."""
     timed_out = run.deadline is not None and monotonic() >= run.deadline
     stopped = run.tree.abort is not None or timed_out
-    return stopped and isinstance(run.native.checkpointer, BaseCheckpointSaver)
+    return stopped and run.native.checkpointer not in (None, False)
 
 
 def mend(graph: Any, config: Any) -> None:
-    if thread := _thread(graph, config):
-        for update in _updates(graph.get_state(thread)):
+    with _apart(graph, config) as thread:
+        for update in _updates(thread and graph.get_state(thread)):
             graph.update_state(thread, *update)
 
 
 async def amend(graph: Any, config: Any) -> None:
-    if thread := _thread(graph, config):
-        for update in _updates(await graph.aget_state(thread)):
+    with _apart(graph, config) as thread:
+        for update in _updates(thread and await graph.aget_state(thread)):
             await graph.aupdate_state(thread, *update)
 
 
-def _thread(graph: Any, config: Any) -> dict[str, Any] | None:
-    """The latest checkpoint, whichever one the run began from."""
-    found = thread_id(graph, config)
-    return None if found is None else {"configurable": {"thread_id": found}}
+@contextmanager
+def _apart(graph: Any, config: Any) -> Iterator[dict[str, Any] | None]:
+    """The address of the latest checkpoint, with no stopped run around it to inherit from."""
+    merged = merge_configs(var_child_runnable_config.get(), graph.config, config)
+    given = merged.get("configurable", {})
+    keys = _INHERITED if graph.checkpointer is True else ("thread_id",)
+    address = {key: given[key] for key in keys if key in given}
+    token = var_child_runnable_config.set(None)
+    try:
+        yield {"configurable": address} if len(address) == len(keys) else None
+    finally:
+        var_child_runnable_config.reset(token)
 
 
 def _updates(state: Any) -> Iterator[tuple[Any, str]]:
     """(values, as_node) of each update that is needed."""
-    if not state.tasks or not isinstance(state.values, dict):
+    if not state or not state.tasks or not isinstance(state.values, dict):
         return
     yield None, END  # keeps the results of the tasks that finished, and drops the rest
     found = {key: _missing(value) for key, value in state.values.items() if isinstance(value, list)}

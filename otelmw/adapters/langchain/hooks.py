@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import inspect
 import threading
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
@@ -23,6 +24,9 @@ class _Fields(dict[str, Any]):
 
     def __reduce_ex__(self, protocol: object) -> Any:
         return dict, (self.copy(),)
+
+    def __eq__(self, other: object) -> bool:
+        return self.copy() == other
 
     def __iter__(self) -> Iterator[str]:
         return iter(self.copy())
@@ -51,8 +55,10 @@ def install(target: Any, hooks: Mapping[str, Hook]) -> None:
 def _method(target: Any, name: str, hook: Hook) -> Callable[..., Any]:
     original = getattr(target, name)
 
-    @functools.wraps(original)  # LangChain reads a method's signature to know what to pass
+    @functools.wraps(original)
     def method(*args: Any, **kwargs: Any) -> Any:
         return hook(target, original, *args, **kwargs)
 
+    # LangChain reads this at each call, to know what to pass.
+    vars(method)["__signature__"] = inspect.signature(original)
     return method

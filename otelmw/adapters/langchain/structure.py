@@ -70,8 +70,6 @@ def _inside(member: Any) -> Iterable[Any]:
         return member.tools_by_name.values()
     if isinstance(member, BaseChatModel | BaseLLM):
         return ()
-    if isinstance(member, Runnable):
-        return getattr(member, "__dict__", {}).values()
     if isinstance(member, FunctionType):
         return _named_by(member)
     if isinstance(member, MethodType):
@@ -80,6 +78,8 @@ def _inside(member: Any) -> Iterable[Any]:
         return [member.func, *member.args, *member.keywords.values()]
     if isinstance(member, dict | list | tuple) and len(member) <= _MAX_ITEMS:
         return member.values() if isinstance(member, dict) else member
+    if isinstance(member, Runnable) or (callable(member) and not isinstance(member, type)):
+        return getattr(member, "__dict__", {}).values()
     return ()
 
 

@@ -8,10 +8,12 @@ from typing import Any
 from langchain_core.messages import ToolMessage
 from langchain_core.tools import BaseTool, StructuredTool, Tool, ToolException
 from langchain_core.utils.function_calling import convert_to_openai_tool
+from langchain_core.utils.pydantic import get_fields
 from pydantic import ValidationError
 from pydantic.v1 import ValidationError as ValidationErrorV1
 
 from otelmw.adapters.langchain import hooks, requests
+from otelmw.adapters.langchain.results import Returned
 from otelmw.adapters.langchain.scope import Scope, active_scope
 from otelmw.adapters.tool_calls import acall_tool, call_tool, turned_down
 from otelmw.core.context import Schema, ToolContext
@@ -61,8 +63,11 @@ class _ToolCall:
         self, scope: Scope, tool: BaseTool, parse: Any, given: Any, call_id: str | None
     ) -> None:
         self._scope, self._parse, self._given, self._call_id = scope, parse, given, call_id
+        self._has_artifact = tool.response_format == "content_and_artifact"
+        self._returned: Returned | None = None
         if isinstance(given, dict):
-            self._arguments = tool._filter_injected_args(given)
+            injected = _injected(tool)
+            self._arguments = {key: each for key, each in given.items() if key not in injected}
         else:
             self._arguments = dict.fromkeys(list(tool.args)[:1], given)
         self._ctx = requested_call(
@@ -76,16 +81,21 @@ class _ToolCall:
         )
 
     def run(self, body: functools.partial[Any]) -> Any:
-        attempt = functools.partial(self._attempt, body)
+        def attempt(ctx: ToolContext) -> Any:
+            return self._content(self._start(body, ctx))
+
         with self._scope.escaping():
             return self._shaped(call_tool(self._ctx, attempt, self._refusal))
 
     async def arun(self, body: functools.partial[Any]) -> Any:
-        attempt = functools.partial(self._attempt, body)
+        async def attempt(ctx: ToolContext) -> Any:
+            return self._content(await self._start(body, ctx))
+
         with self._scope.escaping():
             return self._shaped(await acall_tool(self._ctx, attempt, self._refusal))
 
-    def _attempt(self, body: functools.partial[Any], ctx: ToolContext) -> Any:
+    def _start(self, body: functools.partial[Any], ctx: ToolContext) -> Any:
+        self._returned = None
         try:
             args, kwargs = self._parse(self._input(ctx.arguments), self._call_id)
         except (ValidationError, ValidationErrorV1, ToolException) as error:
@@ -107,12 +117,29 @@ class _ToolCall:
             raise ctx.error  # no model asked for it, and code must not take the text for a result
         return text
 
+    def _content(self, value: Any) -> Any:
+        self._returned = returned = Returned(value, self._call_id, self._has_artifact)
+        if returned.failed:
+            self._ctx.mark("failed", "tool_error")
+        return returned.content
+
     def _shaped(self, result: Any) -> Any:
-        """A refusal or a middleware's answer comes without an artifact."""
-        ctx = self._ctx
-        is_own = isinstance(result, tuple) or (ctx.executed and not ctx.chain.steps)
-        wants_pair = ctx.native.response_format == "content_and_artifact"
-        return (result, None) if wants_pair and (ctx.error or not is_own) else result
+        if self._returned is not None and self._ctx.error is None:
+            return self._returned.holding(result)
+        return (result, None) if self._has_artifact else result
+
+
+def _injected(tool: Any) -> frozenset[str]:
+    """The parameters that the graph fills in, such as its state, and no model is told of."""
+    names: frozenset[str] = tool._injected_args_keys
+    if isinstance(tool.args_schema, type):
+        return names | _fields_left_out(tool.args_schema, tool.tool_call_schema)
+    return names
+
+
+@functools.lru_cache(maxsize=1024)
+def _fields_left_out(whole: Any, part: Any) -> frozenset[str]:
+    return frozenset(get_fields(whole).keys() - get_fields(part).keys())
 
 
 def _schema(tool: Any) -> Schema:
