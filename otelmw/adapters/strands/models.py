@@ -1,0 +1,206 @@
+"""The model layer. Hooks sit on the model itself, since summaries skip an agent's middleware.
+
+They call straight through outside a guarded call, so an unwrapped agent can share the model.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import AsyncGenerator, Callable
+from contextlib import aclosing
+from typing import Any
+
+from strands.types.content import split_system_prompt
+
+from otelmw.adapters.binding import Binding
+from otelmw.adapters.model_calls import open_model_call, reported_usage
+from otelmw.adapters.strands import settings
+from otelmw.adapters.strands.relay import Emit, relay
+from otelmw.adapters.strands.scope import call_of, enclosing_binding, hook
+from otelmw.core import onion
+from otelmw.core.context import ModelContext
+from otelmw.core.usage import Usage
+from otelmw.cost.counts import read_usage
+
+#: In a run's state: the model call that it made last.
+LAST_CALL = object()
+_HOOKED = "_otelmw_hooked"
+
+
+def guard(model: Any) -> None:
+    if _HOOKED in vars(model):
+        return
+    hooks = {"stream": _stream, "structured_output": _structured_output, "summarize": _summarize}
+    if settings.provider_of(type(model)) == "openai":
+        hooks["format_chunk" if hasattr(model, "format_chunk") else "_format_chunk"] = _format_chunk
+    hooks["__getstate__"] = _state_without_hooks
+    vars(model)[_HOOKED] = {name: vars(model).get(name) for name in (*hooks, _HOOKED)}
+    for name, guarded in hooks.items():
+        hook(model, name, functools.partial(guarded, model))
+
+
+def _state_without_hooks(model: Any, method: Any) -> Any:
+    """A copy that kept the hooks would call the original."""
+    state, replaced = method(), vars(model)[_HOOKED]
+    if not isinstance(state, dict):
+        return state
+    kept = {name: value for name, value in state.items() if name not in replaced}
+    return kept | {name: value for name, value in replaced.items() if value is not None}
+
+
+def _binding_for(model: object) -> Binding | None:
+    """None if the call is not ours, or is one method of the model calling another."""
+    return None if call_of(model) else enclosing_binding()
+
+
+def _stream(
+    model: Any,
+    method: Any,
+    messages: Any,
+    tool_specs: Any = None,
+    system_prompt: Any = None,
+    **keywords: Any,
+) -> Any:
+    if (binding := _binding_for(model)) is None:
+        return method(messages, tool_specs, system_prompt, **keywords)
+    keywords.update(tool_specs=tool_specs, system_prompt=system_prompt)
+    return relay(_Call(binding, model, messages, keywords).stream)
+
+
+def _as_chunks(answer: Any) -> Any:
+    """A middleware may answer with text."""
+    if not isinstance(answer, str):
+        return answer
+    return [
+        {"messageStart": {"role": "assistant"}},
+        {"contentBlockDelta": {"delta": {"text": answer}}},
+        {"contentBlockStop": {}},
+        {"messageStop": {"stopReason": "end_turn"}},
+    ]
+
+
+async def _structured_output(
+    model: Any, method: Any, output_model: Any, prompt: Any, system_prompt: Any = None, **rest: Any
+) -> AsyncGenerator[Any, None]:
+    if (binding := _binding_for(model)) is None:
+        async with aclosing(
+            method(output_model, prompt, system_prompt=system_prompt, **rest)
+        ) as events:
+            async for event in events:
+                yield event
+        return
+    call = _Call(binding, model, prompt, {"system_prompt": system_prompt, **rest})
+    output = await onion.acall(call.ctx, functools.partial(call.structured_output, output_model))
+    yield {"output": output_model.model_validate_json(output) if type(output) is str else output}
+
+
+async def _summarize(model: Any, method: Any, messages: Any, **keywords: Any) -> Any:
+    binding = _binding_for(model)
+    if binding is None or not model.model_info.capabilities.server_side_summary:
+        return await method(messages, **keywords)  # any other summary is made with `stream`
+    call = _Call(binding, model, messages, keywords)
+    return await onion.acall(call.ctx, call.summarize)
+
+
+def _format_chunk(model: Any, method: Any, event: dict[str, Any], **keywords: Any) -> Any:
+    """OpenAI's own counts, from which the host drops reasoning and audio tokens."""
+    if event.get("chunk_type") == "metadata" and (ctx := call_of(model)):
+        ctx.state[Usage] = read_usage(event.get("data"), ctx.options)
+    return method(event, **keywords)
+
+
+class _Call:
+    def __init__(self, binding: Binding, model: Any, messages: Any, keywords: Any) -> None:
+        self._model, self._keywords = model, keywords
+        config, provider = settings.config_of(model), settings.provider_of(type(model))
+        blocks, text = keywords.get("system_prompt_content"), keywords.get("system_prompt")
+        self._instructions = blocks if blocks and blocks != [{"text": text}] else text
+        options = settings.options_of(config)
+        options.update(tools=keywords.get("tool_specs") or [], instructions=self._instructions)
+        self.ctx = ctx = open_model_call(
+            binding.plan,
+            settings.model_name(config),
+            provider,
+            messages,
+            options,
+            url=settings.url_of(model, provider),
+            native=model,
+        )
+        if gaps := settings.hosted_tools(config, ctx.agent):
+            binding.refuse_gaps(ctx, gaps)
+        if ctx.parent is not None:
+            ctx.parent.state[LAST_CALL] = ctx
+
+    def _prepare(self, name: str) -> tuple[Callable[..., Any], dict[str, Any]]:
+        """The unguarded method and its keywords, for the call as middleware has left it."""
+        ctx, model, keywords = self.ctx, self._model, self._keywords.copy()
+        if ctx.chain.steps:
+            options = ctx.options.copy()
+            tools, instructions = options.pop("tools", None), options.pop("instructions", None)
+            if "tool_specs" in keywords:
+                keywords["tool_specs"] = tools or None
+            if instructions is not self._instructions:
+                keywords["system_prompt"], blocks = split_system_prompt(instructions)
+                if "system_prompt_content" in keywords:
+                    keywords["system_prompt_content"] = blocks
+            model = settings.with_options(model, options)
+        if ctx.chain.repeats:
+            model = settings.without_retries(model)
+        guard(model)
+        ctx.native = model
+        return getattr(model, name).__wrapped__, keywords
+
+    async def stream(self, emit: Emit) -> Any:
+        """Returns the chunks that were held back, or a middleware's answer."""
+        ctx = self.ctx
+        ctx.streaming = True
+        answer = await onion.acall(ctx, functools.partial(self._read, emit))
+        return () if ctx.released else _as_chunks(answer)
+
+    async def _read(self, emit: Emit, ctx: ModelContext) -> list[Any]:
+        method, keywords = self._prepare("stream")
+        tools, system_prompt = keywords.pop("tool_specs"), keywords.pop("system_prompt")
+        chunks, passes = [], not ctx.chain.holds_stream
+        async for chunk in method(ctx.messages, tools, system_prompt, **keywords):
+            self._note(chunk)
+            chunks.append(chunk)
+            if passes:
+                ctx.released = True
+                emit(chunk)
+        if not ctx.finish_reasons and (signal := keywords.get("cancel_signal")) and signal.is_set():
+            ctx.mark("cancelled")
+        return chunks
+
+    async def structured_output(self, output_model: Any, ctx: ModelContext) -> Any:
+        method, keywords = self._prepare("structured_output")
+        async for event in method(output_model, ctx.messages, **keywords):
+            self._note(event.get("event", ()))
+        return event["output"]
+
+    async def summarize(self, ctx: ModelContext) -> Any:
+        method, keywords = self._prepare("summarize")
+        summary = await method(ctx.messages, **keywords)
+        ctx.usage = self._usage(summary.usage or {})
+        return summary
+
+    def _note(self, chunk: Any) -> None:
+        ctx = self.ctx
+        if "contentBlockDelta" in chunk:
+            ctx.saw_output()
+        elif "messageStop" in chunk:
+            ctx.finish_reasons = (chunk["messageStop"]["stopReason"],)
+        elif "metadata" in chunk:
+            ctx.usage = ctx.state.pop(Usage, None) or self._usage(
+                chunk["metadata"].get("usage", {})
+            )
+
+    def _usage(self, counts: Any) -> Usage | None:
+        given, output = counts.get("inputTokens") or 0, counts.get("outputTokens") or 0
+        read = counts.get("cacheReadInputTokens") or 0
+        written = counts.get("cacheWriteInputTokens") or 0
+        # OpenAI counts cached tokens as input, and Anthropic and Bedrock apart. The total tells.
+        if given + output != counts.get("totalTokens"):
+            given += read + written
+        tier = self.ctx.options.get("service_tier")
+        tier = tier if tier in ("flex", "priority") else None
+        return reported_usage(given, output, read, written, service_tier=tier)

@@ -1,0 +1,105 @@
+"""Reads a model's configuration, which each provider's class lays out in its own way."""
+
+from __future__ import annotations
+
+import copy
+import functools
+import os
+from collections.abc import Mapping
+from typing import Any
+
+from otelmw.adapters.coverage import Seam
+from otelmw.adapters.model_calls import leave_retries_to_pipeline
+from otelmw.adapters.tool_calls import hosted_tool
+
+Config = Mapping[str, Any]
+
+# By the module of the model's class, where that is not the provider's name.
+_PROVIDERS = {
+    "bedrock": "aws.bedrock",
+    "gemini": "gcp.gemini",
+    "mistral": "mistral_ai",
+    "openai_responses": "openai",
+    "sagemaker": "aws.sagemaker",
+}
+_TAKE_PARAMS = ("anthropic", "gcp.gemini", "litellm", "llamacpp", "openai")
+_TOP_LEVEL = ("max_tokens", "max_completion_tokens", "service_tier", "temperature", "top_p")
+
+
+def config_of(model: Any) -> Config:
+    config = model.get_config()
+    return config if isinstance(config, dict) else getattr(config, "__dict__", {})
+
+
+def model_name(config: Config) -> str | None:
+    return config.get("model_id") or config.get("endpoint_name")
+
+
+@functools.lru_cache(maxsize=64)
+def provider_of(kind: type) -> str | None:
+    for ancestor in kind.__mro__:
+        package, _, module = ancestor.__module__.rpartition(".")
+        if package == "strands.models" and module != "model":
+            return _PROVIDERS.get(module, module)
+    return None
+
+
+def _client(model: Any) -> Any:
+    return vars(model).get("client") or vars(model).get("_custom_client")
+
+
+def url_of(model: Any, provider: str | None) -> str:
+    if (client := _client(model)) is not None:
+        return str(getattr(client, "base_url", ""))
+    if provider != "openai":
+        return ""
+    return str(model.client_args.get("base_url") or os.environ.get("OPENAI_BASE_URL", ""))
+
+
+def options_of(config: Config) -> dict[str, Any]:
+    options = {name: config[name] for name in _TOP_LEVEL if config.get(name) is not None}
+    options.update(config.get("params") or ())
+    options.pop("tools", None)
+    return options
+
+
+def hosted_tools(config: Config, agent: str) -> list[Seam]:
+    given = (config.get("params") or {}).get("tools")
+    groups = given, config.get("anthropic_tools"), config.get("gemini_tools")
+    return [hosted_tool(_tool_name(tool), agent) for group in groups for tool in group or ()]
+
+
+def _tool_name(tool: Any) -> str:
+    fields = tool if isinstance(tool, Mapping) else vars(tool)
+    named = (fields.get(key) for key in ("name", "server_label", "type"))
+    kinds = (key for key, value in fields.items() if value is not None)
+    return str(next(filter(None, named), None) or next(kinds, "hosted"))
+
+
+def with_options(model: Any, options: dict[str, Any]) -> Any:
+    """`model`, or for changed options a copy, since other calls share its configuration."""
+    config = config_of(model)
+    if options == (before := options_of(config)):
+        return model
+    if "config" not in vars(model):
+        raise TypeError(f"cannot change the options of {type(model).__name__}: it has no `config`")
+    changes = {name: options.get(name) for name in before | options}
+    changes = {name: value for name, value in changes.items() if value != before.get(name)}
+    if "params" in config or provider_of(type(model)) in _TAKE_PARAMS:
+        params = {**(config.get("params") or {}), **changes}
+        changes = {name: value for name, value in changes.items() if name in config}
+        changes["params"] = {name: value for name, value in params.items() if value is not None}
+    changed = copy.copy(model)
+    changed.config = copy.copy(model.config)
+    changed.update_config(**changes)
+    return changed
+
+
+def without_retries(model: Any) -> Any:
+    """`model`, or a copy of it, whose `openai` or `anthropic` client tries once."""
+    if (client := _client(model)) is not None:
+        leave_retries_to_pipeline(client)
+    elif provider_of(type(model)) == "openai":  # it makes a client for each call
+        model = copy.copy(model)
+        model.client_args = {**model.client_args, "max_retries": 0}
+    return model

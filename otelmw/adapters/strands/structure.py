@@ -1,0 +1,100 @@
+"""Finds the agents and models inside a target, and says what middleware can do at each."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from strands import Agent
+from strands.models import Model
+from strands.multiagent import MultiAgentBase
+
+from otelmw.adapters.coverage import ANY_NAME, Seam
+from otelmw.adapters.strands import settings
+from otelmw.core.signals import LAYERS
+
+_AGENT_BUILDERS = tuple(f"strands.vended_tools.{name}." for name in ("graph", "subagent", "swarm"))
+_SEARCH_DEPTH = 8
+
+
+def members(root: object) -> list[Any]:
+    """`root`, and every agent, swarm and graph that can be reached from it."""
+    found = {id(root): root}
+    waiting = [root]
+    while waiting:
+        for member in _inside(waiting.pop()):
+            if member is not None and id(member) not in found:
+                found[id(member)] = member
+                waiting.append(member)
+    return list(found.values())
+
+
+def _inside(member: object) -> Iterable[object]:
+    if isinstance(member, Agent):
+        summariser = getattr(member.conversation_manager, "summarization_agent", None)
+        return [summariser, *map(sub_agent, tools(member).values())]
+    return [getattr(node, "executor", None) for node in getattr(member, "nodes", {}).values()]
+
+
+def tools(agent: Any) -> dict[str, Any]:
+    return {**agent.tool_registry.registry, **agent.tool_registry.dynamic_tools}
+
+
+def sub_agent(tool: Any) -> object:
+    """The agent behind an `as_tool()` tool."""
+    return getattr(tool, "agent", None) if tool.tool_type == "agent" else None
+
+
+def name_of(member: object) -> str:
+    return getattr(member, "name", None) or getattr(member, "id", None) or type(member).__name__
+
+
+def models(agent: Agent) -> list[Model]:
+    """The agent's models, and those given to its router, context manager and other plugins."""
+    level: list[Any] = [agent.model, agent.aux_model]
+    level += agent._plugin_registry, agent._intervention_registry
+    seen: dict[int, object] = {}
+    for _ in range(_SEARCH_DEPTH):
+        fresh = {id(each): each for each in level if id(each) not in seen}
+        seen |= fresh
+        level = [part for each in fresh.values() for part in _parts(each)]
+    return [each for each in seen.values() if isinstance(each, Model)]
+
+
+def _parts(holder: object) -> Iterable[object]:
+    if isinstance(holder, dict):
+        return holder.values()
+    if isinstance(holder, list | tuple):
+        return holder
+    is_hosts = any(kind.__module__.startswith("strands.") for kind in type(holder).__mro__)
+    if is_hosts and not isinstance(holder, Agent | Model | MultiAgentBase):
+        return getattr(holder, "__dict__", {}).values()
+    return ()
+
+
+def seams(root: object) -> Iterator[Seam]:
+    for member in members(root):
+        name = name_of(member)
+        yield Seam("agent", name)
+        if isinstance(member, Agent):
+            yield from _models_and_tools(member, name)
+        elif not isinstance(member, MultiAgentBase):
+            why = f"{type(member).__name__} takes no middleware"
+            yield from (Seam(layer, ANY_NAME, frozenset(), why) for layer in ("model", "tool"))
+
+
+def _models_and_tools(agent: Agent, name: str) -> Iterator[Seam]:
+    for model in models(agent):
+        config = settings.config_of(model)
+        yield Seam("model", settings.model_name(config) or ANY_NAME)
+        yield from settings.hosted_tools(config, name)
+    for tool in tools(agent).values():
+        yield Seam("tool", tool.tool_name, agent=name)
+        yield from builder_gaps(tool)
+
+
+def builder_gaps(tool: Any) -> list[Seam]:
+    if not str(tool.__module__).startswith(_AGENT_BUILDERS):
+        return []
+    why = f"the tool {tool.tool_name} builds agents of its own at run time"
+    return [Seam(layer, ANY_NAME, frozenset(), why) for layer in LAYERS]
