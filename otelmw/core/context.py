@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Awaitable, Callable, Mapping
 from concurrent.futures import Future
 from functools import cached_property
+from operator import attrgetter
 from time import perf_counter
 from typing import TYPE_CHECKING, Any, TypeVar, overload
 
@@ -21,6 +22,8 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 Schema = dict[str, Any]
+
+_REQUESTED = attrgetter("name", "arguments")
 
 
 class Context:
@@ -83,6 +86,8 @@ class Context:
     twin_of: Context | None = None
     twins: tuple[Context, ...] = ()
     outlived = False
+    #: A client's call of a remote tool, which a local tool of the same name may only pass on.
+    forwards = False
     chunks: list[Any] | None = None
     given: tuple[tuple[Any, ...], dict[str, Any]]
 
@@ -160,6 +165,8 @@ class Context:
             return self.operation == outer.operation
         if self.layer == "tool" and outer.definition is None:
             return outer.name == self.name  # a host hides which function it will call
+        if self.forwards and _REQUESTED(outer) == _REQUESTED(self):
+            return True
         return self.definition is not None and outer.expects is self.definition
 
     def mark(self, outcome: Outcome, reason: str | None = None) -> None:

@@ -8,6 +8,7 @@ from typing import Any
 
 from otelmw.core.context import ModelContext, ToolContext
 from otelmw.core.globs import Globs
+from otelmw.core.statuses import http_status
 from otelmw.core.usage import Usage, checked_amount
 from otelmw.cost.prices import Price, PriceBook
 from otelmw.cost.replies import read_reply
@@ -94,16 +95,9 @@ class Pricing:
         elif usage is not None:
             ctx.cost = self._book.cost(ctx.provider, ctx.name, usage, ctx.response_model)
             ctx.unpriced = "unknown_model" if ctx.cost is None else None
-        elif ctx.first_chunk is None and _turned_away(ctx.error):
-            ctx.unpriced = None
+        elif ctx.first_chunk is None and http_status(ctx.error):
+            ctx.unpriced = None  # providers do not bill a request that they turn away
 
     def _find_listed(self, name: str) -> ToolCost | None:
         key = next((key for globs, key in self._patterns if name in globs), name)
         return self._tool_costs.get(name, self._tool_costs.get(key))
-
-
-def _turned_away(error: BaseException | None) -> bool:
-    """Providers do not bill a request that they answer with an error status."""
-    cause = getattr(error, "__cause__", None)
-    statuses = (getattr(each, "status_code", None) for each in (error, cause))
-    return any(isinstance(status, int) and status >= 400 for status in statuses)

@@ -9,6 +9,7 @@ from typing import Any
 
 from otelmw.core.context import Context
 from otelmw.core.signals import Recovered, Refusal
+from otelmw.core.statuses import http_status
 
 ErrorTypes = type[Exception] | Iterable[type[Exception]]
 ResultTest = Callable[[Any], object]
@@ -39,11 +40,8 @@ def matches(error: BaseException, kinds: tuple[type[Exception], ...] | None) -> 
     error = original(error)
     if kinds is not None:
         return isinstance(error, kinds)
-    for holder in (error, getattr(error, "response", None)):
-        status = getattr(holder, "status_code", None) or getattr(holder, "status", None)
-        if isinstance(status, int):
-            return not 400 <= status < 500 or status in _PASSING_CLIENT_ERRORS
-    return True
+    status = http_status(error)
+    return status is None or status >= 500 or status in _PASSING_CLIENT_ERRORS
 
 
 def retry_after(failure: object) -> float | None:
