@@ -18,11 +18,13 @@ from google.adk.plugins import BasePlugin
 from google.adk.plugins.plugin_manager import PluginManager
 from google.adk.runners import Runner
 from google.adk.workflow import BaseNode
+from opentelemetry import trace
 
 from otelmw.adapters.adk import models, structure, tools
 from otelmw.adapters.adk.runs import RUN, RUNS_AGENTS, AgentRun, Events, Run
 from otelmw.adapters.binding import Binding
 from otelmw.adapters.model_calls import open_run
+from otelmw.core import onion
 from otelmw.core.request import CURRENT
 
 _FIRST_RUNS = "_otelmw_first_runs"
@@ -40,16 +42,9 @@ def guard_runner(runner: Runner, binding: Binding) -> None:
 def guard_agent(agent: BaseAgent, binding: Binding) -> None:
     """Sub-agents are bound too, since a runner starts a turn at whichever of them spoke last."""
     binding.claim(agent)
-    _hook_members(agent)
+    _hook(agent)
     for each in agent.sub_agents:
         guard_agent(each, binding)
-
-
-def _bind_newcomers(agent: BaseAgent, binding: Binding) -> None:
-    for each in agent.sub_agents:
-        if Binding.on(each) is None:
-            binding.claim(each)
-        _bind_newcomers(each, binding)
 
 
 def _guarded(runner: Runner, binding: Binding, run: Any, *, is_live: bool) -> Callable[..., Events]:
@@ -88,7 +83,11 @@ def _in_callers_context(run: Callable[..., Any]) -> Callable[..., Any]:
 def _hook_members(root: BaseNode) -> None:
     for member in structure.members(root):
         if isinstance(member, BaseAgent):
-            vars(member)["_run_with_lifecycle"] = _run_agent
+            _hook(member)
+
+
+def _hook(agent: BaseAgent) -> None:
+    vars(agent)["_run_with_lifecycle"] = _run_agent
 
 
 def _add_plugin(manager: PluginManager) -> None:
@@ -109,7 +108,6 @@ def _run_agent(invocation: InvocationContext, body: Any) -> Any:
         return run(invocation, body)
     if outer is None:
         _hook_members(agent)
-        _bind_newcomers(agent, binding)
     if body.__name__ == "_run_live_impl" or getattr(invocation.run_config, "support_cfc", False):
         gaps += structure.LIVE
 
@@ -123,7 +121,10 @@ def _run_agent(invocation: InvocationContext, body: Any) -> Any:
     guarded = AgentRun(ctx, binding, agent, start)
     if not (is_root or isinstance(agent, LlmAgent)):
         guarded.refuse_if_named(ctx, structure.unheld(agent.name))
-    return guarded.events(invocation.run_config)
+    if (tool := ctx.parent) is None or tool.layer != "tool" or tool.span is None:
+        return guarded.events(invocation.run_config)
+    with trace.use_span(tool.span):  # ADK puts a node under the span from before the tool began
+        return guarded.events(invocation.run_config)
 
 
 def _binding(agent: BaseAgent, outer: Run | None) -> Binding | None:
@@ -163,11 +164,25 @@ def _open_agent_run(agent: BaseAgent, invocation: InvocationContext, binding: Bi
     return ctx
 
 
+def _refuse_latecomer(agent: BaseAgent) -> None:
+    """A sub-agent that joined a wrapped agent later has no hook, and is already starting."""
+    parent = agent.parent_agent
+    while parent is not None and Binding.on(parent) is None:
+        parent = parent.parent_agent
+    if parent is not None and (binding := Binding.on(parent)) is not None:
+        ctx = open_run(binding.plan, agent, agent.name, None)
+        binding.refuse_gaps(ctx, structure.latecomer(agent.name))
+        if ctx.latched is not None:
+            onion.record_refusal(ctx)
+
+
 class _Plugin(BasePlugin):
     """It sees every agent and tool as it comes into use, whoever made it, and hooks it then."""
 
     async def before_agent_callback(self, *, agent: BaseAgent, callback_context: Any) -> None:
-        if RUN.get() is not None and (call := CURRENT.get()) is not None:
+        if RUN.get() is None:
+            _refuse_latecomer(agent)
+        elif (call := CURRENT.get()) is not None:
             call.state[RUNS_AGENTS] = True
             models.hook(agent, callback_context._invocation_context)
             tools.hook_code_executor(agent)

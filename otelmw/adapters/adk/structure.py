@@ -17,7 +17,7 @@ from google.adk.workflow import BaseNode, FunctionNode, Workflow
 from otelmw.adapters.coverage import ANY_NAME, Seam
 from otelmw.adapters.tool_calls import hosted_tool
 from otelmw.core.middleware import ABILITIES
-from otelmw.core.signals import Layer
+from otelmw.core.signals import LAYERS, Layer
 
 #: The tool name under which a code executor's runs are recorded.
 EXECUTE_CODE = "execute_code"
@@ -115,6 +115,11 @@ def unheld(name: str) -> Seam:
 
 def unseen(name: str) -> Seam:
     return Seam("agent", name, frozenset(), "code starts this agent at run time; wrap it too")
+
+
+def latecomer(name: str) -> list[Seam]:
+    why = f"{name} was added after its parent was wrapped; wrap the parent again"
+    return [Seam(layer, ANY_NAME, frozenset(), why) for layer in LAYERS]
 
 
 def foreign_gaps(member: object) -> list[Seam]:
