@@ -4,64 +4,54 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import ExitStack, asynccontextmanager
 from types import MethodType
 from typing import Any
 
 from opentelemetry import context
 from pydantic_ai import Agent
-from pydantic_ai.capabilities import CombinedCapability
+from pydantic_ai._run_context import RUN_STEP_VALUES_VAR
 
 from otelmw.adapters.binding import Binding
+from otelmw.adapters.hosts import UnsupportedError
 from otelmw.adapters.pydantic_ai import runs, structure
 from otelmw.adapters.pydantic_ai.capability import Guard
 from otelmw.core.request import CURRENT
 
-_HOOKS = "_otelmw_hooks"
+_OWN_GUARD = "_otelmw_guard"
 
 
 def guard(root: Agent[Any, Any], binding: Binding) -> None:
     for member in structure.members(root):
         hook(member)
     if own := binding.claim(root):
-        vars(root)[_HOOKS].own = Guard(own, hook)
+        vars(root)[_OWN_GUARD] = Guard(own, hook)
 
 
 def hook(agent: Agent[Any, Any]) -> None:
-    if _HOOKS not in vars(agent):
-        hooks = {"run": _run, "run_stream": _run_stream, "_base_run_capability": _capabilities}
-        bound = {name: MethodType(function, agent) for name, function in hooks.items()}
-        vars(agent).update(bound, **{_HOOKS: _Hooks()})
+    if _OWN_GUARD in vars(agent):
+        return
+    if missing := [name for name in _HOOKS if not hasattr(agent, name)]:
+        raise UnsupportedError(f"This version of Pydantic AI has no Agent.{missing[0]}.")
+    vars(agent).update({name: MethodType(function, agent) for name, function in _HOOKS.items()})
+    vars(agent)[_OWN_GUARD] = None
 
 
-class _Hooks:
-    own: Guard | None = None
-    _last: tuple[object, object, Any] = (None, None, None)
-
-    @property
-    def guard(self) -> Guard | None:
-        return self.own or Guard.enclosing()
-
-    def added_to(self, base: CombinedCapability[Any]) -> Any:
-        guard = self.guard
-        if guard is None or any(each is guard for each in base.capabilities):
-            return base
-        last_guard, last_base, both = self._last
-        if last_guard is not guard or last_base is not base:
-            both = CombinedCapability([guard, base])
-            self._last = guard, base, both
-        return both
+def _guard_of(agent: Agent[Any, Any]) -> Guard | None:
+    return vars(agent)[_OWN_GUARD] or Guard.enclosing()
 
 
-def _capabilities(self: Agent[Any, Any]) -> tuple[Any, bool]:
-    """Every kind of run starts from this, after `override` has had its say."""
-    base, is_override = type(self)._base_run_capability(self)
-    return vars(self)[_HOOKS].added_to(base), is_override
+async def _resolve(self: Agent[Any, Any], *args: Any, **options: Any) -> Any:
+    """Every kind of run gets its capabilities from this, after `override` has had its say."""
+    resolved: Any = await type(self)._resolve_run_capabilities(self, *args, **options)
+    if guard := _guard_of(self):
+        resolved.run_capability = guard.around(resolved.run_capability)
+    return resolved
 
 
 # The host names an agent after its caller's variable, and skips frames that have it as `self`.
 async def _run(self: Agent[Any, Any], user_prompt: Any = None, **options: Any) -> Any:
-    if (guard := vars(self)[_HOOKS].guard) is None:
+    if (guard := _guard_of(self)) is None:
         return await type(self).run(self, user_prompt, **options)
     if options.pop("infer_name", True) and self.name is None:
         self._infer_name(inspect.currentframe())
@@ -76,11 +66,18 @@ async def _run_stream(self: Agent[Any, Any], *args: Any, **options: Any) -> Asyn
     try:
         async with type(self).run_stream(self, *args, **options) as result:
             runs.STREAMED.set(None)
-            call_token, trace_token = CURRENT.set(call), context.attach(trace)
-            try:
+            with ExitStack() as undo:
+                undo.callback(context.detach, context.attach(trace))
+                undo.callback(CURRENT.reset, CURRENT.set(call))
+                # Now the host puts the run's context back for each step that the block sets off.
+                undo.callback(RUN_STEP_VALUES_VAR.reset, RUN_STEP_VALUES_VAR.set(None))
                 yield result
-            finally:
-                context.detach(trace_token)
-                CURRENT.reset(call_token)
     finally:
         runs.STREAMED.reset(streamed)
+
+
+_HOOKS: dict[str, Any] = {
+    "run": _run,
+    "run_stream": _run_stream,
+    "_resolve_run_capabilities": _resolve,
+}

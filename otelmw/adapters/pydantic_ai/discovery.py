@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Set
 from contextlib import suppress
 from itertools import islice
 from types import CodeType, FunctionType, MethodType
@@ -23,10 +23,10 @@ def unwrapped(agent: object) -> Any:
 
 
 def agents_used_by(function: object, deps: object = None) -> list[Agent[Any, Any]]:
-    """What `function` names in its closure, its module or `deps`, also by way of its helpers."""
-    found: list[Agent[Any, Any]] = []
+    """What `function`, or a helper in its module, names in a closure, a module or `deps`."""
+    found, holders = [], []
     names: set[str] = set()
-    modules: set[str] = set()
+    home = None
     waiting, seen = [deps, function], {id(None)}
     while waiting:
         if id(value := waiting.pop()) in seen:
@@ -36,13 +36,15 @@ def agents_used_by(function: object, deps: object = None) -> list[Agent[Any, Any
         if _is_agent(value):
             found.append(unwrapped(value))
         elif type(value) is not FunctionType:
+            holders.append(value)
             waiting += _held_by(value, names)
         elif (inner := vars(value).get("__wrapped__")) is not None:
             waiting.append(inner)
-        elif value.__module__ in modules or not modules:
-            modules.add(value.__module__)
-            names |= _names(value.__code__)
+        elif value.__module__ == (home := home or value.__module__):
+            new = _names(value.__code__) - names
+            names |= new
             waiting += _variables(value)
+            waiting += (each for holder in holders for each in _held_by(holder, new))
     return [agent for agent in found if isinstance(agent, Agent)]
 
 
@@ -63,7 +65,7 @@ def _variables(function: FunctionType) -> Iterator[object]:
             yield cell.cell_contents
 
 
-def _held_by(value: Any, names: set[str]) -> Iterable[object]:
+def _held_by(value: Any, names: Set[str]) -> Iterable[object]:
     kind = type(value)
     if kind is MethodType:
         return value.__self__, value.__func__

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import AsyncIterator
-from contextlib import aclosing, asynccontextmanager
+import functools
+from collections.abc import AsyncIterator, Awaitable
+from contextlib import AbstractAsyncContextManager, aclosing, asynccontextmanager
 from dataclasses import replace
 from typing import Any
 
@@ -32,15 +33,15 @@ _NOT_SETTINGS = ("instructions", "tools", "output_tools")
 
 
 def guarded(model: Model, binding: Binding) -> Model:
-    """Each model of a fallback chain makes a call of its own, under its own name and price."""
-    if (chain := _guarded_chain(model, binding)) is None:
-        return _GuardedModel(model, binding)
-    outer = WrapperModel(model)  # the host enters and leaves this, and so never the copies
-    vars(outer).update(request=chain.request, request_stream=chain.request_stream)
+    """A subclass would not do as well: the host adds its own work to each one's requests."""
+    sender = _guarded_chain(model, binding) or _Sender(model, binding)
+    outer = WrapperModel(model)
+    vars(outer).update(request=sender.request, request_stream=sender.request_stream)
     return outer
 
 
 def _guarded_chain(model: Model, binding: Binding) -> Model | None:
+    """Each model of a fallback chain makes a call of its own, under its own name and price."""
     if isinstance(model, FallbackModel):
         model = copy.copy(model)
         model.models = [guarded(each, binding) for each in model.models]
@@ -52,35 +53,26 @@ def _guarded_chain(model: Model, binding: Binding) -> Model | None:
     return None
 
 
-class _GuardedModel(WrapperModel):
-    def __init__(self, wrapped: Model, binding: Binding) -> None:
-        super().__init__(wrapped)
-        self._binding = binding
+class _Sender:
+    def __init__(self, model: Model, binding: Binding) -> None:
+        self._call = functools.partial(_Call, binding, model)
 
-    async def request(
+    def request(
         self,
         messages: list[ModelMessage],
         model_settings: Any,
         model_request_parameters: ModelRequestParameters,
-    ) -> ModelResponse:
-        call = _Call(
-            self._binding, self.wrapped, messages, model_settings, model_request_parameters
-        )
-        return await call.respond()
+    ) -> Awaitable[ModelResponse]:
+        return self._call(messages, model_settings, model_request_parameters).respond()
 
-    def request_stream(  # type: ignore[override]
+    def request_stream(
         self,
         messages: list[ModelMessage],
         model_settings: Any,
         model_request_parameters: ModelRequestParameters,
         run_context: RunContext[Any] | None = None,
-    ) -> Any:
-        call = _Call(
-            self._binding, self.wrapped, messages, model_settings, model_request_parameters
-        )
-        if gaps := runs.release_gaps(call.ctx):
-            self._binding.refuse_gaps(call.ctx, gaps)
-        return call.stream(run_context)
+    ) -> AbstractAsyncContextManager[StreamedResponse]:
+        return self._call(messages, model_settings, model_request_parameters).stream(run_context)
 
 
 class _Call:
@@ -95,7 +87,8 @@ class _Call:
         settings: Any,
         parameters: ModelRequestParameters,
     ) -> None:
-        self._model, self._settings, self._parameters = model, settings, parameters
+        self._binding, self._model = binding, model
+        self._settings, self._parameters = settings, parameters
         self._given = given = {
             **(model.settings or {}),
             **(settings or {}),
@@ -121,6 +114,8 @@ class _Call:
 
     @asynccontextmanager
     async def stream(self, native: RunContext[Any] | None) -> AsyncIterator[StreamedResponse]:
+        if gaps := runs.release_gaps(self.ctx):
+            self._binding.refuse_gaps(self.ctx, gaps)
         async with aclosing(AsyncStream(self.ctx, lambda ctx: self._read(native))) as events:
             # Until its first event, the call may be repeated or answered by middleware.
             first = await anext(events, None)
@@ -164,13 +159,14 @@ class _Call:
 
     def _replaying(self, held: list[Any]) -> StreamedResponse:
         """A call that is over: its held events, or a middleware's answer."""
+        replay = functools.partial(
+            CompletedStreamedResponse, model_request_parameters=self._parameters
+        )
         if held and isinstance(held[0], str | ModelResponse):
-            response, events = self._as_response(held[0]), True
-        else:
-            response, events = self._live.get() if self._live else ModelResponse([]), held
-        return CompletedStreamedResponse(response, self._parameters, replay_events=events)
+            return replay(self._as_response(held[0]), replay_events=True)
+        return replay(self._live.get() if self._live else ModelResponse([]), replay_events=held)
 
-    def _as_response(self, answer: Any) -> Any:
+    def _as_response(self, answer: str | ModelResponse) -> ModelResponse:
         if isinstance(answer, str):
             return ModelResponse([TextPart(answer)], model_name=self.ctx.name)
         return answer

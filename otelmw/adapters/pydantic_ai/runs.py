@@ -36,8 +36,7 @@ Handler = Callable[[], Awaitable[AgentRunResult[Any]]]
 #: The agent whose `run_stream` is starting.
 STREAMED: ContextVar[object] = ContextVar("otelmw.pydantic_ai.streamed", default=None)
 
-# Keys of a run's state.
-_AWAITS_HOOK, _PROMPT = object(), object()
+_PROMPT = object()
 _ENDINGS: dict[str, Ending] = {
     "success": ("ok", None),
     "denied": ("denied", "not_approved"),
@@ -56,7 +55,7 @@ async def run(
     """From out here, middleware can also repeat or interrupt the run."""
 
     def start() -> Awaitable[AgentRunResult[Any]]:
-        ctx.state[_AWAITS_HOOK] = binding
+        ctx.state[binding, id(agent)] = True  # for `hooked`, which must not open it again
         return type(agent).run(agent, ctx.messages, **{**ctx.options, "infer_name": False})
 
     session = options.get("conversation_id")
@@ -68,8 +67,7 @@ async def run(
 async def hooked(binding: Binding, native: RunContext[Any], handler: Handler) -> Any:
     """A run that the host has begun. `handler` only waits for it, since the caller drives it."""
     outer = current()
-    if isinstance(outer, AgentContext) and outer.state.get(_AWAITS_HOOK) is binding:
-        del outer.state[_AWAITS_HOOK]
+    if isinstance(outer, AgentContext) and outer.state.pop((binding, id(native.agent)), False):
         outer.native = native
         return await _attend(binding, outer, handler)
 
@@ -85,7 +83,8 @@ async def hooked(binding: Binding, native: RunContext[Any], handler: Handler) ->
             raise
 
     agent, history = native.agent, {"message_history": native.messages.copy()}
-    ctx = open_run(binding.plan, agent, agent and agent.name, native.prompt, history, native=native)
+    name = None if agent is None else agent.name
+    ctx = open_run(binding.plan, agent, name, native.prompt, history, native=native)
     ctx.streaming = STREAMED.get() is agent
     if any(
         one.repeats and one.applies_to("agent", ctx.name) for one in binding.middleware_for(ctx)
@@ -115,8 +114,9 @@ async def _respond(ctx: AgentContext, start: Handler) -> AgentRunResult[Any]:
 
 async def _attend(binding: Binding, ctx: AgentContext, handler: Handler) -> AgentRunResult[Any]:
     native = ctx.native
-    gaps = [*structure.capability_gaps(native.capabilities.values())]
-    if gaps := [*gaps, structure.REALTIME] if native.realtime else gaps:
+    gaps = [structure.REALTIME] if native.realtime else []
+    gaps += structure.capability_gaps(native.capabilities.values())
+    if gaps:
         binding.refuse_gaps(ctx, gaps)
         if ctx.latched is not None:
             ctx.executed = False

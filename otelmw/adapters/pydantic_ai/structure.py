@@ -30,6 +30,12 @@ from otelmw.adapters.tool_calls import external_tool, hosted_tool
 from otelmw.core.signals import LAYERS
 
 REALTIME = Seam("model", ANY_NAME, frozenset(), "a realtime session has no model calls to guard")
+OUTPUT_UNION = Seam(
+    "tool",
+    ANY_NAME,
+    frozenset({"observe"}),
+    "among several native or prompted outputs, the host hides which function it calls",
+)
 
 
 def members(root: Agent[Any, Any]) -> list[Agent[Any, Any]]:
@@ -51,8 +57,7 @@ def seams(agent: Agent[Any, Any]) -> Iterator[Seam]:
             yield external_tool(tool_name, name)
         else:
             yield Seam("tool", tool_name, agent=name)
-    for function in _output_functions(agent.output_type):
-        yield Seam("tool", function.__name__, agent=name)
+    yield from _output_seams(agent.output_type, name)
     yield from hosted_tools(agent.root_capability.get_native_tools(), name)
     capabilities: list[AbstractCapability[Any]] = []
     agent.root_capability.apply(capabilities.append)
@@ -113,6 +118,14 @@ def _renamed(toolset: WrapperToolset[Any], name: str) -> str:
     if isinstance(toolset, RenamedToolset):
         return next((new for new, old in toolset.name_map.items() if old == name), name)
     return name
+
+
+def _output_seams(output: object, agent: str) -> list[Seam]:
+    functions = _output_functions(output)
+    choices = output.outputs if isinstance(output, NativeOutput | PromptedOutput) else None
+    if functions and isinstance(choices, Sequence) and len(choices) > 1:
+        return [OUTPUT_UNION]
+    return [Seam("tool", function.__name__, agent=agent) for function in functions]
 
 
 def _output_functions(output: object) -> list[Any]:

@@ -12,6 +12,7 @@ from pydantic import ValidationError
 from pydantic_ai import (
     AbstractToolset,
     Agent,
+    CallDeferred,
     ModelRetry,
     RunContext,
     ToolCallPart,
@@ -24,11 +25,13 @@ from pydantic_core import to_json, to_jsonable_python
 
 from otelmw.adapters.binding import Binding
 from otelmw.adapters.bypassed import Requested
+from otelmw.adapters.coverage import Seam
 from otelmw.adapters.pydantic_ai.discovery import agents_used_by
 from otelmw.adapters.pydantic_ai.runs import current_run
 from otelmw.adapters.tool_calls import acall_tool, turned_down
 from otelmw.core import onion
 from otelmw.core.context import ToolContext
+from otelmw.core.middleware import ABILITIES
 from otelmw.core.signals import Invalid
 from otelmw.tools.calls import requested_call
 
@@ -69,9 +72,13 @@ class Tools:
         execute: Execute,
     ) -> Awaitable[Any]:
         run, function = current_run(), _function_of(tool)
-        for agent in agents_used_by(function, native.deps):
-            self._reach(agent)
-        sent = None if run is None else Requested.of(run).take(native.tool_call_id)
+        sent = None
+        if run is not None:
+            sent = Requested.of(run).take(native.tool_call_id)
+            if (self, name) not in run.state:  # once a run, since its `deps` are its own
+                run.state[self, name] = True
+                for agent in agents_used_by(function, native.deps):
+                    self._reach(agent)
         ctx = requested_call(
             self._binding.plan,
             name,
@@ -83,7 +90,18 @@ class Tools:
         )
         ctx.definition = ctx.expects
         call = _Call(ctx, tool, validated, execute, is_sent=sent is not None)
-        return acall_tool(ctx, call.invoke, functools.partial(_error_result, ctx))
+        invoke = functools.partial(self._invoke, call)
+        return acall_tool(ctx, invoke, functools.partial(_error_result, ctx))
+
+    async def _invoke(self, call: _Call, ctx: ToolContext) -> Any:
+        try:
+            return await call.invoke(ctx)
+        except CallDeferred:
+            if ctx.chain.holds_stream:  # a middleware judges results
+                why = "the application supplies the result of a deferred call"
+                seam = Seam("tool", ctx.name, ABILITIES - {"replace"}, why)
+                self._binding.refuse_gaps(ctx, [seam])
+            raise
 
     def rejected(self, call: ToolCallPart, sent: Any, error: Exception) -> dict[str, Any]:
         """The host has refused these arguments. Middleware may add any that are only missing."""
