@@ -737,3 +737,9 @@ def test_run_sync_with_the_default_provider(seen, server, guard, monkeypatch, co
     with asyncio.Runner():
         result = guard().run_sync(Agent("finance", model=MODEL), "Go.", run_config=config)
     assert (result.final_output, seen.tree()) == ("Paid.", [run("ok", CHAT)])
+
+
+async def test_a_chat_completion_keeps_its_id(seen, server, client, agent, guard, go):
+    server.script = [say("Paid.")]
+    await go(guard(), agent(model=sdk.OpenAIChatCompletionsModel(MODEL, client)), "Go.")
+    assert seen.span(f"chat {MODEL}").attributes["gen_ai.response.id"].startswith("chatcmpl-")

@@ -16,8 +16,6 @@ from otelmw.adapters.openai_agents.hooks import hook
 from otelmw.core import onion
 from otelmw.core.async_stream import AsyncStream
 from otelmw.core.context import ModelContext
-from otelmw.core.usage import Usage
-from otelmw.cost.counts import read_usage
 
 _SETTINGS = tuple(field.name for field in dataclasses.fields(sdk.ModelSettings))
 _POSITIONS = (
@@ -108,13 +106,21 @@ class _ModelCall:
             response = await self._send(ctx)
         finally:
             RUN.reset(token)
-        ctx.usage, ctx.response_id = _usage(response), response.response_id
+        ctx.response_id = _completion_id(response.output) or response.response_id
         return response
 
-    def stream(self, ctx: ModelContext) -> AsyncIterator[Any]:
+    async def stream(self, ctx: ModelContext) -> AsyncIterator[Any]:
         RUN.set(None)  # in the stream's own task
         ctx.options.setdefault("include_usage", True)  # or most servers would send none
-        return self._send(ctx)  # type: ignore[no-any-return]
+        events = self._send(ctx)
+        try:
+            async for event in events:
+                if event.type in _ENDS:
+                    ctx.response_id = _completion_id(event.response.output)
+                yield event
+        finally:
+            if hasattr(events, "aclose"):
+                await events.aclose()
 
     def _send(self, ctx: ModelContext) -> Any:
         request, options = self._request.copy(), ctx.options
@@ -155,9 +161,7 @@ def _names(model: Any, is_openai: bool) -> tuple[str | None, str | None]:
     return (provider, rest) if slash else (None, name)
 
 
-def _usage(response: sdk.ModelResponse) -> Usage | None:
-    """The SDK fills in zeros for no usage. Hosted searches are counted from the output."""
-    usage = response.usage
-    if not (usage.input_tokens or usage.output_tokens):
-        return None
-    return read_usage(response.raw_usage or vars(usage), {"output": response.output})
+def _completion_id(output: list[Any]) -> str | None:
+    """The SDK gives a chat completion a placeholder ID, and keeps the real one on its items."""
+    data = getattr(output[-1], "provider_data", None) if output else None
+    return data.get("response_id") if isinstance(data, dict) else None
