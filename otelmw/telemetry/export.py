@@ -21,8 +21,10 @@ from otelmw.telemetry.faults import contained
 
 DEFAULT_TIMEOUT = 5.0
 
-# For this many seconds after a delivery, a full queue means a burst and not an outage.
+# For this many seconds after a delivery, the collector is taken to be well.
 _TRUST_SECONDS = 1.0
+# A batch that takes longer is held up by the collector, and callers cannot help it along.
+_BATCH_SECONDS = 0.1
 _YIELD_EVERY = 64
 
 
@@ -56,7 +58,7 @@ class ExportQueue:
         self._records: deque[object] = deque()
         self._wakers: SimpleQueue[threading.Event | None] = SimpleQueue()
         self._sending = threading.RLock()
-        self._trusted_until = 0.0
+        self._trusted_until = self._batch_due = 0.0
         self._lost = self._lost_reported = self._lost_at_flush = 0
         self._closed = False
 
@@ -68,16 +70,16 @@ class ExportQueue:
             )
 
     def add(self, record: object) -> None:
-        while len(self._records) >= self._batching.capacity:
-            if time.monotonic() > self._trusted_until:
-                self._lost += 1
-                return
-            time.sleep(0.001)
+        """Never waits for the collector: the caller may be an event loop."""
+        if len(self._records) >= self._batching.capacity:
+            self._lost += 1
+            return
         self._records.append(record)
         if (backlog := len(self._records)) >= self._batching.size:
             if self._wakers.empty():
                 self._wakers.put(None)
-            if backlog % _YIELD_EVERY == 0:
+            is_filling = backlog > self._batching.capacity // 2
+            if backlog % _YIELD_EVERY == 0 or (is_filling and time.monotonic() < self._batch_due):
                 # A busy caller can keep the interpreter lock from the sender for seconds.
                 time.sleep(1e-5)
 
@@ -124,6 +126,7 @@ class ExportQueue:
         while backlog and not self._closed:
             count = min(backlog, self._batching.size)
             backlog -= count
+            self._batch_due = min(time.monotonic() + _BATCH_SECONDS, self._trusted_until)
             if self._export([self._records.popleft() for _ in range(count)]):
                 self.delivered += count
                 self._trusted_until = time.monotonic() + _TRUST_SECONDS

@@ -6,6 +6,7 @@ from collections.abc import Callable, Hashable
 from contextlib import ExitStack
 from functools import partial
 
+from otelmw.core.abandoned import close_abandoned
 from otelmw.telemetry.export import DEFAULT_TIMEOUT, Export, flush_all
 
 _lock = threading.RLock()
@@ -54,6 +55,7 @@ def flush(timeout: float = DEFAULT_TIMEOUT) -> bool:
 
     Returns whether everything recorded since the last flush was delivered.
     """
+    close_abandoned()
     return flush_all(_exports, timeout)
 
 

@@ -41,10 +41,36 @@ def test_a_burst_at_full_speed_loses_nothing(collector):
     assert (len(collector.spans), len(collector.logs)) == (20_000, 20_000)
 
 
-def test_calls_wait_for_a_collector_that_works_but_is_slower(collector):
-    code = "setup(); call = tool('a'); call(); assert flush(30); [call() for _ in range(500)]"
-    run(code, **collector.env, OTEL_BSP_MAX_QUEUE_SIZE=8, OTEL_BLRP_MAX_QUEUE_SIZE=8)
-    assert (len(collector.spans), len(collector.logs)) == (501, 501)
+def test_no_call_waits_for_room_when_a_collector_has_just_begun_to_hang(collector):
+    code = """
+    setup()
+    call = tool("a")
+    call()
+    print(flush(30), flush=True)
+    sys.stdin.read()
+    time.sleep, real_sleep = (naps := []).append, time.sleep
+    for _ in range(500):
+        call()
+    time.sleep = real_sleep
+    assert sum(naps) < 0.001
+    assert not shutdown(0)
+    """
+    child = start(code, **collector.env, OTEL_BSP_MAX_QUEUE_SIZE=8, OTEL_BLRP_MAX_QUEUE_SIZE=8)
+    assert child.stdout.readline() == "True\n"
+    collector.hanging = True
+    finish(child)
+
+
+def test_a_flush_sends_a_stream_that_was_just_dropped(collector):
+    code = """
+    from otelmw.core import abandoned
+    abandoned._start_closer = lambda pid: None  # as if that thread had not had its turn
+    setup()
+    next(otelmw.Pipeline().tool(name="a")(lambda: (yield))())
+    os._exit(0 if flush(30) else 1)
+    """
+    run(code, **collector.env)
+    assert [span.attributes["otelmw.outcome"] for span in collector.spans] == ["cancelled"]
 
 
 @pytest.mark.parametrize("state", ["hanging", "down"])
