@@ -2,10 +2,16 @@
 
 import asyncio
 import copy
+import json
+import re
 import sys
 import uuid
-from contextlib import aclosing
+from contextlib import aclosing, nullcontext
+from pathlib import Path
+from unittest.mock import AsyncMock
 
+import google.adk
+import httpx2
 import pytest
 from google.adk.agents import BaseAgent, LlmAgent, LoopAgent, ParallelAgent, SequentialAgent
 from google.adk.agents.live_request_queue import LiveRequestQueue
@@ -16,6 +22,7 @@ from google.adk.code_executors import BaseCodeExecutor, BuiltInCodeExecutor
 from google.adk.code_executors.code_execution_utils import CodeExecutionResult
 from google.adk.events import Event
 from google.adk.models import BaseLlm, FallbackModel, Gemini, LlmResponse
+from google.adk.models.base_llm_connection import BaseLlmConnection
 from google.adk.plugins import BasePlugin
 from google.adk.runners import InMemoryRunner
 from google.adk.tools import (
@@ -28,11 +35,12 @@ from google.adk.tools import (
 )
 from google.adk.tools.mcp_tool import McpToolset, StdioConnectionParams
 from google.adk.workflow import Workflow, node
-from google.genai import errors, types
+from google.genai import Client, errors, types
 from mcp import StdioServerParameters
 from pydantic import BaseModel
 
 import otelmw
+from otelmw.adapters.adk import providers, structure, tools
 from otelmw.policies import Admit, Authorize, Budget, CallLimit, Redact, Validate
 from tests.conformance.conftest import host_spans  # noqa: F401
 
@@ -227,17 +235,6 @@ async def test_thoughts_are_counted_once(guard, seen, candidates, total):
     assert [seen.metric("otelmw_tokens_total", type=kind) for kind in kinds] == [70, 30, 15, 5]
 
 
-async def test_gemini_keeps_its_class_and_is_priced(guard, seen):
-    class Offline(Gemini):
-        async def generate_content_async(self, llm_request, stream=False):
-            yield LlmResponse(content=content("Paid.", "model"), usage_metadata=USAGE)
-
-    model = Offline(model="gemini-2.5-flash")
-    await ask(guard(LlmAgent(name="finance", model=model)))
-    assert seen.span("chat gemini-2.5-flash").attributes["gen_ai.provider.name"] == "gcp.gemini"
-    assert seen.metric("otelmw_cost_usd_total") == pytest.approx((100 * 0.3 + 20 * 2.5) / 1e6)
-
-
 async def test_a_blocked_reply_is_failed(guard, seen):
     await ask(guard(llm("finance", LlmResponse(error_code="SAFETY"))))
     assert seen.outcomes("model") == [("gpt-4o", "failed")]
@@ -276,7 +273,11 @@ async def test_compaction_is_a_guarded_model_call(seen):
 
 @pytest.mark.parametrize("config", [None, SSE])
 async def test_an_answer_is_held_while_tools_go_on(guard, config):
+    def afterwards(callback_context):
+        callback_context.state["length"] = len(callback_context.state["answer"])
+
     agent = llm("finance", REFUND, f"Write to {ADDRESS} now.", tools=[refund], output_key="answer")
+    agent.after_agent_callback = afterwards
     events = await ask(guard(agent, Redact(on=["output"], only=["finance"])), run_config=config)
     assert "Refunded 30." in agent.model.requests[-1]
     assert text_of(events).endswith(" now.")
@@ -355,8 +356,8 @@ async def test_tools_that_wait_pause_the_run(guard, seen):
         tool_context.actions.skip_summarization = True
         return "Asked."
 
-    tools = [LongRunningFunctionTool(ask_bank), ask_boss]
-    runner = guard(llm("finance", ("ask_bank", {}), ("ask_boss", {}), tools=tools))
+    both = [LongRunningFunctionTool(ask_bank), ask_boss]
+    runner = guard(llm("finance", ("ask_bank", {}), ("ask_boss", {}), tools=both))
     await ask(runner)
     await ask(runner)
     assert seen.outcomes("tool") == [("ask_bank", "ok"), ("ask_boss", "paused")]
@@ -537,6 +538,43 @@ async def test_live_mode_is_refused_under_a_policy(guard, seen):
     assert seen.outcomes() == [("finance", "denied")]
 
 
+async def test_live_mode_is_one_run_when_only_observed(guard, seen):
+    class Connection(BaseLlmConnection):
+        send_history = send_content = send_realtime = close = AsyncMock()
+
+        async def receive(self):
+            yield LlmResponse(content=content("Hello.", "model"), turn_complete=True)
+            await asyncio.sleep(3)
+
+    class Live(Scripted):
+        def connect(self, llm_request):
+            return nullcontext(Connection())
+
+    runner = guard(LlmAgent(name="finance", model=Live(model="live", replies=[])))
+    events = runner.run_live(user_id="u", session_id="s1", live_request_queue=LiveRequestQueue())
+    async with aclosing(events):
+        assert text_of([await anext(events)]) == "Hello."
+    assert [name for name, _ in seen.outcomes()] == ["finance"]
+
+
+async def test_a_remote_agent_is_a_gap(guard):
+    class RemoteA2aAgent(BaseAgent):
+        """The real one needs the `a2a` extra, and is known by this name."""
+
+    with pytest.raises(otelmw.UnguardedError, match="outside ADK"):
+        guard(llm("finance", sub_agents=[RemoteA2aAgent(name="bank")]), no_refunds())
+
+
+def test_the_classes_that_are_known_by_name_exist():
+    source = "".join(
+        path.read_text(encoding="utf-8") for path in Path(google.adk.__file__).parent.rglob("*.py")
+    )
+    defined = set(re.findall(r"^class (\w+)", source, re.MULTILINE))
+    named = {*structure._HOSTED, *structure._CALLS_OF_THEIR_OWN, *providers._PROVIDERS}
+    assert named | tools._ANSWERS | {tools._HANDOFF} <= defined
+    assert set(structure._HOSTED.values()) <= types.Tool.model_fields.keys()
+
+
 SERVER = """
 from mcp.server import MCPServer
 server = MCPServer("books")
@@ -563,3 +601,47 @@ async def test_mcp_toolset(seen):
         await ask(runner)
     assert [end for _, end in seen.outcomes("tool")] == ["denied", "ok", "failed", "invalid"]
     assert ADDRESS not in agent.model.requests[-1]
+
+
+async def test_the_runners_own_span_quotes_no_error(guard, host_spans):  # noqa: F811
+    with pytest.raises(ValueError, match=ADDRESS):
+        await ask(guard(llm("finance", ValueError(ADDRESS))))
+    for span in host_spans():
+        assert ADDRESS not in span.to_json()
+        assert not span.status.is_ok
+
+
+async def test_an_unwrapped_runner_inside_a_tool_keeps_its_spans(guard, seen, host_spans):  # noqa: F811
+    async def consult() -> str:
+        """Ask the clerk."""
+        return text_of(await ask(runner_for(llm("clerk", "Paid."))))
+
+    await ask(guard(llm("finance", ("consult", {}), "Paid.", tools=[consult])))
+    assert {"invoke_agent clerk", "generate_content gpt-4o"} <= {s.name for s in host_spans()}
+    assert seen.outcomes("agent") == [("finance", "ok")]
+
+
+@pytest.mark.parametrize("config", [None, SSE])
+async def test_gemini_over_http(guard, seen, config):
+    def serve(request):
+        calls = {"functionCall": {"name": "refund", "args": {"amount": 30}}}
+        part = {"text": "No."} if b"functionResponse" in request.content else calls
+        counts = {"promptTokenCount": 100, "candidatesTokenCount": 15, "thoughtsTokenCount": 5}
+        reply = {
+            "candidates": [{"content": {"role": "model", "parts": [part]}, "finishReason": "STOP"}],
+            "usageMetadata": {**counts, "totalTokenCount": 120},
+        }
+        return httpx2.Response(200, text=("data: " if config else "") + json.dumps(reply) + "\n\n")
+
+    class Local(Gemini):
+        @property
+        def api_client(self):
+            return client
+
+    http = httpx2.AsyncClient(transport=httpx2.MockTransport(serve), trust_env=False)
+    options = types.HttpOptions(base_url="http://127.0.0.1", httpx_async_client=http)
+    client = Client(api_key="test", vertexai=False, http_options=options)
+    agent = LlmAgent(name="finance", model=Local(model="gemini-2.5-flash"), tools=[refund])
+    assert text_of(await ask(guard(agent, no_refunds()), run_config=config)).endswith("No.")
+    assert seen.outcomes("tool") == [("refund", "denied")]
+    assert seen.metric("otelmw_cost_usd_total") == pytest.approx(2 * (100 * 0.3 + 20 * 2.5) / 1e6)

@@ -6,18 +6,12 @@ from collections.abc import Iterator
 from typing import Any
 
 from google.adk.agents import BaseAgent
-from google.adk.agents.context import Context as ToolContext
 from google.adk.runners import Runner
 
-from otelmw.adapters.adk import hooks, structure
-from otelmw.adapters.adk.runs import RUN, RUNS_AGENTS
+from otelmw.adapters.adk import hooks, spans, structure
 from otelmw.adapters.binding import Binding
 from otelmw.adapters.coverage import Seam
-from otelmw.core.context import Context
 from otelmw.telemetry.twins import declare_twins
-
-# The spans of workflows and their nodes go too, since they carry the text of exceptions.
-_TWINS = ("invocation", "invoke_", "call_llm", "generate_content", "execute_tool")
 
 
 def supports(target: object) -> bool:
@@ -44,12 +38,4 @@ def wrap(target: Any, binding: Binding) -> Any:
     return target
 
 
-def _is_twin(name: str, ctx: Context) -> bool:
-    if (run := RUN.get()) is None or not name.startswith(_TWINS):
-        return False
-    if isinstance(ctx.native, ToolContext):  # an ordinary tool may start an unwrapped runner
-        return name.startswith("invoke_node") or RUNS_AGENTS in ctx.state
-    return ctx is run.ctx
-
-
-declare_twins("gcp.vertex.agent", _is_twin)
+declare_twins(spans.SCOPE, spans.is_twin)

@@ -18,13 +18,13 @@ from google.adk.plugins import BasePlugin
 from google.adk.plugins.plugin_manager import PluginManager
 from google.adk.runners import Runner
 from google.adk.workflow import BaseNode
-from opentelemetry import trace
 
-from otelmw.adapters.adk import models, structure, tools
+from otelmw.adapters.adk import models, spans, structure, tools
 from otelmw.adapters.adk.runs import RUN, RUNS_AGENTS, AgentRun, Events, Run
 from otelmw.adapters.binding import Binding
 from otelmw.adapters.model_calls import open_run
 from otelmw.core import onion
+from otelmw.core.context import AgentContext
 from otelmw.core.request import CURRENT
 
 _FIRST_RUNS = "_otelmw_first_runs"
@@ -103,34 +103,35 @@ def _run_agent(invocation: InvocationContext, body: Any) -> Any:
         return run(invocation, body)
     _add_plugin(invocation.plugin_manager)
     gaps = structure.foreign_gaps(agent)
-    is_root = outer is not None and _is_root(agent, outer)
-    if outer is not None and is_root and binding is outer.binding and not gaps:
+    if body.__name__ == "_run_live_impl" or getattr(invocation.run_config, "support_cfc", False):
+        gaps += structure.LIVE
+    runner = outer if outer is not None and _is_root(agent, outer) else None
+    if runner is not None and binding is runner.binding and not gaps:
         return run(invocation, body)
     if outer is None:
         _hook_members(agent)
-    if body.__name__ == "_run_live_impl" or getattr(invocation.run_config, "support_cfc", False):
-        gaps += structure.LIVE
+        spans.hide_exceptions()
 
     def start() -> Any:
         return run(invocation.model_copy(update={"user_content": ctx.messages}), body)
 
     ctx = _open_agent_run(agent, invocation, binding)
-    if outer is not None and is_root:
-        ctx.definition = outer.ctx.expects
-    binding.refuse_gaps(ctx, gaps)
     guarded = AgentRun(ctx, binding, agent, start)
-    if not (is_root or isinstance(agent, LlmAgent)):
+    binding.refuse_gaps(ctx, gaps)
+    if runner is not None:
+        ctx.definition = runner.ctx.expects
+    elif not isinstance(agent, LlmAgent):
         guarded.refuse_if_named(ctx, structure.unheld(agent.name))
-    if (tool := ctx.parent) is None or tool.layer != "tool" or tool.span is None:
-        return guarded.events(invocation.run_config)
-    with trace.use_span(tool.span):  # ADK puts a node under the span from before the tool began
+    with spans.under_tool(ctx.parent):
         return guarded.events(invocation.run_config)
 
 
 def _binding(agent: BaseAgent, outer: Run | None) -> Binding | None:
     own = Binding.on(agent)
-    if own is None or outer is None:
-        return own or (outer and outer.binding)
+    if outer is None:
+        return own
+    if own is None:
+        return outer.binding
     both = copy.copy(own)
     both.merge(outer.binding)
     return both
@@ -142,7 +143,9 @@ def _is_root(agent: BaseAgent, outer: Run) -> bool:
     return is_runner and agent.name == outer.ctx.name
 
 
-def _open_agent_run(agent: BaseAgent, invocation: InvocationContext, binding: Binding) -> Any:
+def _open_agent_run(
+    agent: BaseAgent, invocation: InvocationContext, binding: Binding
+) -> AgentContext:
     """ADK ends an agent's run at a transfer. With no run around both, the first stands in.
 
     Per-run limits would otherwise start again at each transfer.

@@ -9,7 +9,9 @@ from typing import Any
 
 from google.adk.agents import BaseAgent, InvocationContext, LlmAgent
 from google.adk.apps.llm_event_summarizer import LlmEventSummarizer
-from google.adk.models import BaseLlm, FallbackModel, LlmRequest, LlmResponse
+from google.adk.models import BaseLlm, FallbackModel
+from google.adk.models.llm_request import LlmRequest
+from google.adk.models.llm_response import LlmResponse
 from google.genai import types
 
 from otelmw.adapters.adk import providers, structure
@@ -138,7 +140,7 @@ class _ModelCall:
 def _options(model: BaseLlm, config: types.GenerateContentConfig) -> dict[str, Any]:
     """The settings under the names that they have on every host, with one item for each tool."""
     options = {_OPTIONS.get(k, k): value for k, value in vars(config).items() if value is not None}
-    if (limit := getattr(model, "max_tokens", None)) is not None:
+    if (limit := vars(model).get("max_tokens")) is not None:
         options.setdefault("max_tokens", limit)
     groups = (getattr(tool, "function_declarations", None) or [tool] for tool in config.tools or ())
     options["tools"] = [tool for group in groups for tool in group]

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
-from google.adk.models import BaseLlm, LlmRequest, LlmResponse
+from google.adk.models import BaseLlm
+from google.adk.models.llm_request import LlmRequest
+from google.adk.models.llm_response import LlmResponse
 from google.adk.utils.variant_utils import GoogleLLMVariant, get_google_llm_variant
 
 from otelmw.adapters.adk.structure import by_class
@@ -21,6 +23,7 @@ _PROVIDERS = {
     "OpenAILlm": "openai",
     "OpenAIResponsesLlm": "openai",
 }
+_TIERS = {"flex": "flex", "priority": "priority"}
 _LITELLM_PREFIXES = {
     "azure": "azure.ai.openai",
     "bedrock": "aws.bedrock",
@@ -52,6 +55,7 @@ def usage(response: LlmResponse, request: LlmRequest) -> Usage | None:
     # Some model classes count thoughts among the candidates and some do not. The total tells.
     if counts.total_token_count != prompt + output:
         output += thoughts
+    tier: Any = request.service_tier
     return reported_usage(
         prompt,
         output,
@@ -62,9 +66,11 @@ def usage(response: LlmResponse, request: LlmRequest) -> Usage | None:
         cache_audio_read_tokens=_tokens(counts.cache_tokens_details, "AUDIO"),
         output_audio_tokens=_tokens(counts.candidates_tokens_details, "AUDIO"),
         output_image_tokens=_tokens(counts.candidates_tokens_details, "IMAGE"),
-        service_tier=next((t for t in ("flex", "priority") if request.service_tier == t), None),
+        service_tier=_TIERS.get(getattr(tier, "value", tier)),
     )
 
 
 def _tokens(details: Any, modality: str) -> int | None:
-    return next((each.token_count for each in details or () if each.modality == modality), None)
+    if not details:
+        return None
+    return sum(each.token_count or 0 for each in details if each.modality == modality)

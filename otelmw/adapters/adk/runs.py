@@ -10,7 +10,7 @@ from contextvars import ContextVar
 from typing import Any
 
 from google.adk.agents import LlmAgent
-from google.adk.agents.run_config import RunConfig, StreamingMode
+from google.adk.agents.run_config import RunConfig
 from google.adk.events import Event
 from google.genai import types
 
@@ -48,7 +48,7 @@ class Run:
 
     def events(self, config: RunConfig | None) -> Events:
         stream = AsyncStream(self.ctx, self._open)
-        self.ctx.streaming = config is not None and config.streaming_mode != StreamingMode.NONE
+        self.ctx.streaming = config is not None and config.streaming_mode.value is not None
         return self._release(stream)
 
     def refuse_if_named(self, ctx: Context, seam: Seam) -> None:
@@ -143,8 +143,8 @@ class AgentRun(Run):
     The runner must store each event before the agent goes on, so only the answer is ever held.
     """
 
-    #: ADK has ended this run to start another agent beside it.
-    handed_over = False
+    #: ADK will close this run early, to start another agent beside it.
+    _handed_over = False
     _holds = False
     _held: list[Event]
 
@@ -168,19 +168,22 @@ class AgentRun(Run):
 
     def _note(self, event: Event) -> None:
         super()._note(event)
-        if self.agent.sub_agents or self.agent.parent_agent:
-            self.handed_over |= event.author == self.agent.name and self._hands_over(event)
+        if event.author == self.agent.name and not event.partial and self._hands_over(event):
+            self._handed_over = True
 
     def _hands_over(self, event: Event) -> bool:
         if event.actions.transfer_to_agent or event.actions.escalate:
             return True
-        tasks = [each.name for each in self.agent.sub_agents if getattr(each, "mode", 0) == "task"]
+        tasks = [sub.name for sub in self.agent.sub_agents if vars(sub).get("mode") == "task"]
         return bool(tasks) and any(call.name in tasks for call in event.get_function_calls())
 
     def _pass_on(self, event: Event) -> list[Event]:
-        self._held.append(event)
         is_text = event.partial or (event is self._answer and not self._waiting)
-        if self._holds and is_text and not self.handed_over:
+        trails = bool(self._held) and event.content is None
+        self._held.append(event)
+        if self._holds and (is_text or trails) and not self._handed_over:
+            # ADK would have stored it by the time that `after_agent_callback` reads the state.
+            self.ctx.native.session.state.update(event.actions.state_delta)
             return []
         events, self._held = self._held, []
         return events
@@ -190,7 +193,7 @@ class AgentRun(Run):
         self.ctx.result = self._held.copy() or self.ctx.result
 
     def _is_last(self, event: Event) -> bool:
-        return super()._is_last(event) or (self.handed_over and event.author == self.agent.name)
+        return super()._is_last(event) or (self._handed_over and event.author == self.agent.name)
 
 
 def _is_answer(event: Event) -> bool:

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from types import FunctionType
 from typing import Any
 
 from google.adk.agents import BaseAgent, LlmAgent, LoopAgent, ParallelAgent, SequentialAgent
 from google.adk.code_executors import BuiltInCodeExecutor
-from google.adk.models import LlmRequest
-from google.adk.tools import BaseTool
+from google.adk.models.llm_request import LlmRequest
+from google.adk.tools.base_tool import BaseTool
 from google.adk.tools.base_toolset import BaseToolset
 from google.adk.workflow import BaseNode, FunctionNode, Workflow
 
@@ -50,7 +50,10 @@ _SEQUENCERS = (SequentialAgent, ParallelAgent, LoopAgent)
 
 def by_class(table: dict[str, Any], instance: object) -> Any:
     """The entry for the nearest of an object's classes, or None."""
-    return next((table[k.__name__] for k in type(instance).__mro__ if k.__name__ in table), None)
+    for kind in type(instance).__mro__:
+        if kind.__name__ in table:
+            return table[kind.__name__]
+    return None
 
 
 def members(root: BaseNode) -> list[BaseNode]:
@@ -163,9 +166,7 @@ def _task_gap(tool: Any, agent: str) -> Seam:
 def request_gaps(request: LlmRequest, agent: str) -> list[Seam]:
     gaps = [_task_gap(tool, agent) for tool in request.tools_dict.values() if is_task(tool)]
     for tool in request.config.tools or ():
-        gaps += [hosted_tool(name, agent) for name in _hosted_fields(vars(tool).items())]
+        for name, value in vars(tool).items():
+            if value is not None and name not in _LOCAL_FIELDS:
+                gaps.append(hosted_tool(name, agent))
     return gaps
-
-
-def _hosted_fields(fields: Iterable[tuple[str, object]]) -> list[str]:
-    return [name for name, value in fields if value is not None and name not in _LOCAL_FIELDS]

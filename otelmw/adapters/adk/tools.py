@@ -8,7 +8,7 @@ from typing import Any
 
 from google.adk.agents import BaseAgent
 from google.adk.code_executors.code_execution_utils import CodeExecutionInput, CodeExecutionResult
-from google.adk.tools import BaseTool
+from google.adk.tools.base_tool import BaseTool
 
 from otelmw.adapters.adk import structure
 from otelmw.adapters.adk.runs import RUN, RUNS_AGENTS, Run
@@ -113,7 +113,7 @@ class _ToolCall:
         if (declaration := self.tool._get_declaration()) is None:
             return None
         if declaration.parameters is None:
-            return declaration.parameters_json_schema  # type: ignore[no-any-return]
+            return declaration.parameters_json_schema
         schema = declaration.parameters.json_schema
         return schema.model_dump(mode="json", by_alias=True, exclude_none=True)
 
@@ -129,8 +129,8 @@ class _ToolCall:
 
     def _waits(self) -> bool:
         actions = self._context.actions
-        asked = actions.requested_tool_confirmations, actions.requested_auth_configs
-        return any(self._id in each for each in asked)
+        is_unconfirmed = self._id in actions.requested_tool_confirmations
+        return is_unconfirmed or self._id in actions.requested_auth_configs
 
 
 def _execute_code(
