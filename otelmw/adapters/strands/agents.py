@@ -35,8 +35,7 @@ def guard(root: object, binding: Binding) -> None:
 def _guard_agent(agent: Agent, binding: Binding) -> None:
     for model in structure.models(agent):
         models.guard(model)
-    _keep_innermost(agent, InvokeModelStage, _before_model)
-    _keep_innermost(agent, ExecuteToolStage, functools.partial(_before_tool, binding))
+    hook(agent._middleware_registry, "invoke", functools.partial(_run_stage, binding))
     agent.add_hook(bypassed.message_added, MessageAddedEvent)
     agent.add_hook(functools.partial(bypassed.tool_ended, binding), AfterToolCallEvent)
     agent.add_hook(bypassed.batch_ended, AfterToolsEvent)
@@ -44,26 +43,13 @@ def _guard_agent(agent: Agent, binding: Binding) -> None:
         hook(agent._retry_strategy, "compute_retry_decision", _retry_decision)
 
 
-def _keep_innermost(agent: Agent, stage: Any, prepare: Any) -> None:
-    """Middleware that is added last runs last, so ours is added again behind each newcomer."""
-    latest = None
-
-    def add_ours(add: Any) -> None:
-        nonlocal latest
-
-        def handler(context: Any, next_fn: Any) -> Any:
-            return next_fn(prepare(context) if handler is latest else context)
-
-        latest = handler
-        add(stage, handler)
-
-    def add_middleware(add: Any, stage_or_phase: Any, handler: Any) -> None:
-        add(stage_or_phase, handler)
-        if stage_or_phase in (stage, stage.Wrap):
-            add_ours(add)
-
-    add_ours(agent.add_middleware)
-    hook(agent, "add_middleware", add_middleware)
+def _run_stage(binding: Binding, invoke: Any, stage: Any, context: Any, terminal: Any) -> Any:
+    """Unlike `add_middleware`, this stays inside the middleware that is added later."""
+    if stage is ExecuteToolStage:
+        return invoke(stage, context, lambda final: terminal(_before_tool(binding, final)))
+    if stage is InvokeModelStage:
+        return invoke(stage, context, lambda final: terminal(_before_model(final)))
+    return invoke(stage, context, terminal)
 
 
 def _before_model(context: InvokeModelContext) -> InvokeModelContext:

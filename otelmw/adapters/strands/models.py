@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import functools
 from collections.abc import AsyncGenerator, Callable
-from contextlib import aclosing
 from typing import Any
 
 from strands.types.content import split_system_prompt
@@ -25,18 +24,24 @@ from otelmw.cost.counts import read_usage
 #: In a run's state: the model call that it made last.
 LAST_CALL = object()
 _HOOKED = "_otelmw_hooked"
+_LEAD_SECONDS = 0.002
 
 
 def guard(model: Any) -> None:
     if _HOOKED in vars(model):
         return
-    hooks = {"stream": _stream, "structured_output": _structured_output, "summarize": _summarize}
-    if settings.provider_of(type(model)) == "openai":
+    hooks: dict[str, Any] = {
+        "stream": _stream,
+        "structured_output": _structured_output,
+        "summarize": _summarize,
+    }
+    if settings.provider_of(model) == "openai":
         hooks["format_chunk" if hasattr(model, "format_chunk") else "_format_chunk"] = _format_chunk
     hooks["__getstate__"] = _state_without_hooks
     vars(model)[_HOOKED] = {name: vars(model).get(name) for name in (*hooks, _HOOKED)}
     for name, guarded in hooks.items():
-        hook(model, name, functools.partial(guarded, model))
+        if hasattr(model, name):
+            hook(model, name, functools.partial(guarded, model))
 
 
 def _state_without_hooks(model: Any, method: Any) -> Any:
@@ -53,18 +58,12 @@ def _binding_for(model: object) -> Binding | None:
     return None if call_of(model) else enclosing_binding()
 
 
-def _stream(
-    model: Any,
-    method: Any,
-    messages: Any,
-    tool_specs: Any = None,
-    system_prompt: Any = None,
-    **keywords: Any,
-) -> Any:
+def _stream(model: Any, method: Any, /, *args: Any, **keywords: Any) -> Any:
     if (binding := _binding_for(model)) is None:
-        return method(messages, tool_specs, system_prompt, **keywords)
-    keywords.update(tool_specs=tool_specs, system_prompt=system_prompt)
-    return relay(_Call(binding, model, messages, keywords).stream)
+        return method(*args, **keywords)
+    keywords.update(zip(("messages", "tool_specs", "system_prompt"), args, strict=False))
+    call = _Call(binding, model, method, keywords.pop("messages"), keywords)
+    return relay(call.stream, _LEAD_SECONDS)
 
 
 def _as_chunks(answer: Any) -> Any:
@@ -79,26 +78,19 @@ def _as_chunks(answer: Any) -> Any:
     ]
 
 
-async def _structured_output(
-    model: Any, method: Any, output_model: Any, prompt: Any, system_prompt: Any = None, **rest: Any
-) -> AsyncGenerator[Any, None]:
+def _structured_output(model: Any, method: Any, /, *args: Any, **keywords: Any) -> Any:
     if (binding := _binding_for(model)) is None:
-        async with aclosing(
-            method(output_model, prompt, system_prompt=system_prompt, **rest)
-        ) as events:
-            async for event in events:
-                yield event
-        return
-    call = _Call(binding, model, prompt, {"system_prompt": system_prompt, **rest})
-    output = await onion.acall(call.ctx, functools.partial(call.structured_output, output_model))
-    yield {"output": output_model.model_validate_json(output) if type(output) is str else output}
+        return method(*args, **keywords)
+    keywords.update(zip(("output_model", "prompt", "system_prompt"), args, strict=False))
+    output_model, prompt = keywords.pop("output_model"), keywords.pop("prompt")
+    return _Call(binding, model, method, prompt, keywords).structured_output(output_model)
 
 
-async def _summarize(model: Any, method: Any, messages: Any, **keywords: Any) -> Any:
+async def _summarize(model: Any, method: Any, /, messages: Any, **keywords: Any) -> Any:
     binding = _binding_for(model)
     if binding is None or not model.model_info.capabilities.server_side_summary:
         return await method(messages, **keywords)  # any other summary is made with `stream`
-    call = _Call(binding, model, messages, keywords)
+    call = _Call(binding, model, method, messages, keywords)
     return await onion.acall(call.ctx, call.summarize)
 
 
@@ -110,9 +102,11 @@ def _format_chunk(model: Any, method: Any, event: dict[str, Any], **keywords: An
 
 
 class _Call:
-    def __init__(self, binding: Binding, model: Any, messages: Any, keywords: Any) -> None:
-        self._model, self._keywords = model, keywords
-        config, provider = settings.config_of(model), settings.provider_of(type(model))
+    def __init__(
+        self, binding: Binding, model: Any, method: Any, messages: Any, keywords: Any
+    ) -> None:
+        self._model, self._method, self._keywords = model, method, keywords
+        config, provider = settings.config_of(model), settings.provider_of(model)
         blocks, text = keywords.get("system_prompt_content"), keywords.get("system_prompt")
         self._instructions = blocks if blocks and blocks != [{"text": text}] else text
         options = settings.options_of(config)
@@ -132,12 +126,12 @@ class _Call:
             ctx.parent.state[LAST_CALL] = ctx
 
     def _prepare(self, name: str) -> tuple[Callable[..., Any], dict[str, Any]]:
-        """The unguarded method and its keywords, for the call as middleware has left it."""
+        """The method and its keywords, for the call as middleware has left it."""
         ctx, model, keywords = self.ctx, self._model, self._keywords.copy()
         if ctx.chain.steps:
             options = ctx.options.copy()
             tools, instructions = options.pop("tools", None), options.pop("instructions", None)
-            if "tool_specs" in keywords:
+            if tools or "tool_specs" in keywords:
                 keywords["tool_specs"] = tools or None
             if instructions is not self._instructions:
                 keywords["system_prompt"], blocks = split_system_prompt(instructions)
@@ -146,9 +140,11 @@ class _Call:
             model = settings.with_options(model, options)
         if ctx.chain.repeats:
             model = settings.without_retries(model)
-        guard(model)
         ctx.native = model
-        return getattr(model, name).__wrapped__, keywords
+        if model is self._model:
+            return self._method, keywords
+        guard(model)
+        return getattr(model, name), keywords
 
     async def stream(self, emit: Emit) -> Any:
         """Returns the chunks that were held back, or a middleware's answer."""
@@ -159,19 +155,25 @@ class _Call:
 
     async def _read(self, emit: Emit, ctx: ModelContext) -> list[Any]:
         method, keywords = self._prepare("stream")
-        tools, system_prompt = keywords.pop("tool_specs"), keywords.pop("system_prompt")
+        tools, system_prompt = keywords.pop("tool_specs", None), keywords.pop("system_prompt", None)
         chunks, passes = [], not ctx.chain.holds_stream
         async for chunk in method(ctx.messages, tools, system_prompt, **keywords):
             self._note(chunk)
             chunks.append(chunk)
             if passes:
                 ctx.released = True
-                emit(chunk)
+                await emit(chunk)
         if not ctx.finish_reasons and (signal := keywords.get("cancel_signal")) and signal.is_set():
             ctx.mark("cancelled")
         return chunks
 
-    async def structured_output(self, output_model: Any, ctx: ModelContext) -> Any:
+    async def structured_output(self, output_model: Any) -> AsyncGenerator[Any, None]:
+        output = await onion.acall(self.ctx, functools.partial(self._parse, output_model))
+        yield {
+            "output": output_model.model_validate_json(output) if type(output) is str else output
+        }
+
+    async def _parse(self, output_model: Any, ctx: ModelContext) -> Any:
         method, keywords = self._prepare("structured_output")
         async for event in method(output_model, ctx.messages, **keywords):
             self._note(event.get("event", ()))

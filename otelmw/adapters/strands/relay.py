@@ -3,31 +3,46 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import AsyncGenerator, Callable, Coroutine, Iterable
+from collections import deque
+from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine, Iterable
+from time import perf_counter
 from typing import Any
 
-Emit = Callable[[Any], None]
-
-_DONE = object()
+Emit = Callable[[Any], Awaitable[None]]
 
 
 async def relay(
-    call: Callable[[Emit], Coroutine[Any, Any, Iterable[Any]]],
+    call: Callable[[Emit], Coroutine[Any, Any, Iterable[Any]]], lead: float = 0
 ) -> AsyncGenerator[Any, None]:
-    """What `call` emits, then what it returns.
+    """What `call` emits, then what it returns. It runs in a task of its own.
 
-    It runs ahead in a task of its own, so that events which come together cross in one step.
+    It may run `lead` seconds ahead of the reader, so that a burst of events crosses in one step.
     """
-    events: asyncio.Queue[Any] = asyncio.Queue()
-    task = asyncio.create_task(call(events.put_nowait))
-    task.add_done_callback(lambda _: events.put_nowait(_DONE))
+    events: deque[Any] = deque()
+    arrived, read = asyncio.Event(), asyncio.Event()
+    caught_up = perf_counter()
+
+    async def emit(event: Any) -> None:
+        events.append(event)
+        arrived.set()
+        if perf_counter() - caught_up >= lead:
+            read.clear()
+            await read.wait()
+
+    task = asyncio.create_task(call(emit))
+    task.add_done_callback(lambda _: arrived.set())
     try:
-        while (event := await events.get()) is not _DONE:
-            yield event
+        while not task.done() or events:
+            await arrived.wait()
+            while events:
+                yield events.popleft()
+            arrived.clear()
+            read.set()
+            caught_up = perf_counter()
     finally:
         if task.cancel():
             await asyncio.wait([task])
         if not task.cancelled():
-            task.exception()  # it is in the record; a consumer that has left need not hear of it
+            task.exception()  # it is in the record; a reader that has left need not hear of it
     for event in task.result():
         yield event

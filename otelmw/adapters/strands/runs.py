@@ -30,7 +30,7 @@ _ENDINGS: dict[object, Ending] = {
     "cancelled": ("cancelled", None),
     "checkpoint": ("paused", None),
     "interrupt": ("paused", None),
-    Status.FAILED: ("failed", "node_failed"),
+    Status.FAILED: ("failed", "not_completed"),
     Status.INTERRUPTED: ("paused", None),
 }
 
@@ -108,31 +108,32 @@ class _Run:
             async with aclosing(self._method(ctx.messages, *self._rest, **ctx.options)) as events:
                 async for event in events:
                     shown = sealed(event) if self._is_sealed else event
-                    if _is_last(event):
+                    if _is_result(event):
                         self._note(event["result"])
                         ctx.result = shown["result"]
                     yield shown
 
     async def _deliver(self, events: AsyncStream) -> AsyncGenerator[Any, None]:
+        results = []
         try:
-            async for event in events:
-                event = unsealed(event) if self._is_sealed else event
+            async for shown in events:
+                event = unsealed(shown) if self._is_sealed else shown
                 if not isinstance(event, dict):  # a middleware's answer
-                    result = self.as_result(event)
-                    yield {"data": str(result).removesuffix("\n")}
-                    event = {"result": result}
-                # End the run first, as many consumers leave at the result. A graph, though,
-                # looks at a cancelled agent before that agent resets itself.
-                elif _is_last(event) and self._ending != _ENDINGS["cancelled"]:
-                    async for later in events:
-                        yield event
-                        event = later
-                yield event
+                    results.append({"result": self.as_result(event)})
+                    yield {"data": event if isinstance(event, str) else str(event)}
+                # The run ends before its result is given, as many readers leave at that. A graph,
+                # though, must see a cancelled agent before that agent resets itself.
+                elif _is_result(event) and self._ending != _ENDINGS["cancelled"]:
+                    results.append(event)
+                else:
+                    yield event
         except Pause as pause:
             pass_up(self.ctx, pause)
             raise
         finally:
             await events.aclose()
+        for event in results:
+            yield event
 
     @contextmanager
     def _attempting(self) -> Iterator[None]:
@@ -168,5 +169,5 @@ class _Run:
         return MultiAgentResult(Status.COMPLETED, {self.ctx.name: node})
 
 
-def _is_last(event: dict[str, Any]) -> bool:
+def _is_result(event: dict[str, Any]) -> bool:
     return isinstance(event.get("result"), AgentResult | MultiAgentResult)

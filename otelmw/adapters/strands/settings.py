@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import copy
-import functools
 import os
 from collections.abc import Mapping
 from typing import Any
@@ -11,6 +10,7 @@ from typing import Any
 from otelmw.adapters.coverage import Seam
 from otelmw.adapters.model_calls import leave_retries_to_pipeline
 from otelmw.adapters.tool_calls import hosted_tool
+from otelmw.core.request import current
 
 Config = Mapping[str, Any]
 
@@ -35,20 +35,19 @@ def model_name(config: Config) -> str | None:
     return config.get("model_id") or config.get("endpoint_name")
 
 
-@functools.lru_cache(maxsize=64)
-def provider_of(kind: type) -> str | None:
-    for ancestor in kind.__mro__:
+def provider_of(model: object) -> str:
+    for ancestor in type(model).__mro__:
         package, _, module = ancestor.__module__.rpartition(".")
         if package == "strands.models" and module != "model":
             return _PROVIDERS.get(module, module)
-    return None
+    return "unknown"
 
 
 def _client(model: Any) -> Any:
     return vars(model).get("client") or vars(model).get("_custom_client")
 
 
-def url_of(model: Any, provider: str | None) -> str:
+def url_of(model: Any, provider: str) -> str:
     if (client := _client(model)) is not None:
         return str(getattr(client, "base_url", ""))
     if provider != "openai":
@@ -85,7 +84,7 @@ def with_options(model: Any, options: dict[str, Any]) -> Any:
         raise TypeError(f"cannot change the options of {type(model).__name__}: it has no `config`")
     changes = {name: options.get(name) for name in before | options}
     changes = {name: value for name, value in changes.items() if value != before.get(name)}
-    if "params" in config or provider_of(type(model)) in _TAKE_PARAMS:
+    if "params" in config or provider_of(model) in _TAKE_PARAMS:
         params = {**(config.get("params") or {}), **changes}
         changes = {name: value for name, value in changes.items() if name in config}
         changes["params"] = {name: value for name, value in params.items() if value is not None}
@@ -96,10 +95,20 @@ def with_options(model: Any, options: dict[str, Any]) -> Any:
 
 
 def without_retries(model: Any) -> Any:
-    """`model`, or a copy of it, whose `openai` or `anthropic` client tries once."""
-    if (client := _client(model)) is not None:
+    """`model`, or a copy of it, whose client tries once in a call that middleware may repeat."""
+    client = _client(model)
+    if provider_of(model) in ("aws.bedrock", "aws.sagemaker"):
+        event = f"needs-retry.{client.meta.service_model.service_id.hyphenize()}"
+        client.meta.events.register_first(event, _veto_retry, unique_id=__name__)
+    elif client is not None:
         leave_retries_to_pipeline(client)
-    elif provider_of(type(model)) == "openai":  # it makes a client for each call
+    elif provider_of(model) == "openai":  # it makes a client for each call
         model = copy.copy(model)
         model.client_args = {**model.client_args, "max_retries": 0}
     return model
+
+
+def _veto_retry(**_: object) -> bool | None:
+    """botocore takes the first answer that is not None."""
+    ctx = current()
+    return False if ctx is not None and ctx.layer == "model" and ctx.chain.repeats else None

@@ -27,23 +27,26 @@ class GuardedTool:
     """Stands for `context.tool` in one call."""
 
     def __init__(self, binding: Binding, context: ExecuteToolContext) -> None:
-        self._tool: Any = context.tool
-        self._is_decorated = isinstance(self._tool, DecoratedFunctionTool)
-        self._function = self._tool._tool_func if self._is_decorated else None
+        tool: Any = context.tool
+        self._tool = tool
+        self._is_decorated = type(tool).stream is DecoratedFunctionTool.stream
+        self._function: Any = tool._tool_func if self._is_decorated else None
+        schema = tool.tool_spec["inputSchema"]
         self.ctx = requested_call(
             binding.plan,
-            self._tool.tool_name,
+            tool.tool_name,
             context.tool_use.get("input"),
             call_id=context.tool_use["toolUseId"],
-            schema=self._tool.tool_spec["inputSchema"].get("json"),
+            schema=schema.get("json", schema),
             function=self._function,
             native=context,
         )
-        self.ctx.state[Binding] = binding
+        self.ctx.state = {Binding: binding}
         self._keywords: dict[str, Any] = {}
         self._emit: Emit | None = None
-        #: The host's own event for the latest attempt's exception, interrupt or error result.
-        self._trouble: Any = None
+        #: What the latest attempt raised, and the host's own event for that.
+        self._raised: tuple[Exception, Any] | None = None
+        self._returned_error = False
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._tool, name)
@@ -70,27 +73,27 @@ class GuardedTool:
                 pass_up(self.ctx, signal)
             return self._error(ToolResult.of(self.ctx).content, signal)
         except Exception as error:
-            if self._trouble is None or self._trouble[0] is not error:
+            if self._raised is None or self._raised[0] is not error:
                 raise
-            return self._trouble[1]
+            return self._raised[1]
         return answer if self.ctx.error is not None else self._result(answer)
 
     async def _attempt(self, ctx: ToolContext) -> Any:
-        self._trouble = None
+        self._raised, self._returned_error = None, False
         event = await self._last_event()
-        if "tool_interrupt_event" in event:
-            self._trouble = InterruptException(event.interrupts[0]), event
-            raise self._trouble[0]
+        if _is_interrupt(event):
+            self._raised = InterruptException(event.interrupts[0]), event
+            raise self._raised[0]
         if (error := event.exception) is not None:
             event = self._event(event.tool_result, error)
             if _is_from_validation(error):
                 raise turned_down(ctx, event)
-            self._trouble = error, event
+            self._raised = error, event
             raise error
         value = event.tool_result
         if isinstance(value, dict) and value.get("status") == "error" and "content" in value:
             raise_swallowed(ctx)
-            self._trouble = None, event
+            self._returned_error = True
             ctx.mark("failed", "tool_error")
         return value
 
@@ -102,7 +105,7 @@ class GuardedTool:
                     return last
                 # Progress would show what a middleware that judges the result has yet to pass.
                 if self._emit is not None and not self.ctx.chain.holds_stream:
-                    self._emit(last)
+                    await self._emit(last)
         return _unformatted("", last)
 
     def _start(self) -> Any:
@@ -121,7 +124,7 @@ class GuardedTool:
 
     def _result(self, value: Any) -> ToolResultEvent:
         event = self._event(value)
-        if self._trouble is not None and self.ctx.outcome == "failed":
+        if self._returned_error and self.ctx.outcome == "failed":
             event.tool_result["status"] = "error"  # middleware may have reduced it to text
         return event
 
