@@ -1,6 +1,8 @@
 # Each target sets up its own environment. Only Python 3.11 or later and make are needed.
 PYTHON ?= python3
 DEV := .venv/bin
+# Without cached bytecode, each test process would compile the hosts afresh.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test lint bench load dashboards support-table phoenix constraints
 

@@ -41,7 +41,7 @@ HOSTS = (
     Host("adk", "google.adk", "google-adk", (2, 17), "a Runner or an agent"),
     Host("strands", "strands", "strands-agents", (1, 72), "an Agent, Swarm or Graph"),
     Host("fastmcp", "fastmcp", "fastmcp", (4, 2), "FastMCP servers and clients"),
-    Host("mcp", "mcp", "mcp", (2, 3), "MCPServer and Client"),
+    Host("mcp", "mcp", "mcp", (2, 3), "MCPServer, Client and ClientSession"),
 )
 
 

@@ -19,6 +19,7 @@ _MAX_DEPTH = 16
 _DELTA_KEYS = ("choices", "contentBlockDelta", "delta", "content", "text")
 # For messages that have a type in place of a role.
 _ROLES = {"human": "user", "ai": "assistant", "system": "system", "tool": "tool"}
+_ROLES |= {"function_call": "assistant", "function_call_output": "tool"}
 
 
 def capture(ctx: Context) -> None:
