@@ -1,31 +1,28 @@
 """Workload W: one run with three model calls and four tool calls, all with empty bodies."""
 
-import asyncio
+from collections.abc import Callable
 from typing import Any
 
 from opentelemetry import context, trace
 from opentelemetry.sdk.trace.sampling import ALWAYS_OFF, ALWAYS_ON
-from prometheus_client import CollectorRegistry
 
 import otelmw
-from benchmarks.harness import Case, Sink, measure
-from otelmw.testing import record
+from benchmarks.harness import Case, Repeat, Sink, awaited, repeated
 
 SPANS = 8
-MESSAGES = [{"role": "user", "content": "Refund invoice 17"}]
+QUESTION = "Refund invoice 17"
+MESSAGES = [{"role": "user", "content": QUESTION}]
 REPLY = {
     "id": "chatcmpl-1",
     "model": "gpt-4o-2024-08-06",
     "choices": [{"finish_reason": "stop", "message": {"role": "assistant", "content": "Done."}}],
     "usage": {"prompt_tokens": 100, "completion_tokens": 20},
 }
+Workload = Callable[[otelmw.Pipeline], Repeat]
+Shape = tuple[str, trace.SpanKind, dict[str, Any]]
 
 
-def caller() -> Any:
-    return otelmw.request_context(tenant="acme", user="u1", roles=["clerk"])
-
-
-def sync_workload(pipeline: otelmw.Pipeline) -> Any:
+def sync_workload(pipeline: otelmw.Pipeline) -> Repeat:
     ask = pipeline.model(provider="openai", model="gpt-4o")(lambda messages: REPLY)
     look_up = pipeline.tool(name="get_invoice")(lambda invoice_id: None)
 
@@ -37,15 +34,10 @@ def sync_workload(pipeline: otelmw.Pipeline) -> Any:
             look_up("18")
         ask(MESSAGES)
 
-    def repeat(times: int) -> None:
-        with caller():
-            for _ in range(times):
-                finance("Refund invoice 17")
-
-    return repeat
+    return repeated(lambda: finance(QUESTION))
 
 
-def async_workload(pipeline: otelmw.Pipeline) -> Any:
+def async_workload(pipeline: otelmw.Pipeline) -> Repeat:
     @pipeline.model(provider="openai", model="gpt-4o")
     async def ask(messages: Any) -> Any:
         return REPLY
@@ -61,34 +53,24 @@ def async_workload(pipeline: otelmw.Pipeline) -> Any:
             await get_invoice("18")
         await ask(MESSAGES)
 
-    async def repeat(times: int) -> None:
-        with caller():
-            for _ in range(times):
-                await finance("Refund invoice 17")
-
-    return lambda times: asyncio.run(repeat(times))
+    return awaited(lambda: finance(QUESTION))
 
 
-def ours(workload: Any, *middleware: Any, sampled: bool = True, **options: Any) -> Case:
+def ours(workload: Workload, *middleware: Any, sampled: bool = True, **options: Any) -> Case:
     sink = Sink(ALWAYS_ON if sampled else ALWAYS_OFF)
-    pipeline = otelmw.Pipeline(
-        *middleware, tracer_provider=sink.provider, registry=CollectorRegistry(), **options
-    )
-    return Case(workload(pipeline), sink, SPANS if sampled else 0)
+    return Case(workload(sink.pipeline(*middleware, **options)), sink, SPANS * sampled)
 
 
-def recorded_spans() -> list[tuple[str, trace.SpanKind, dict[str, Any]]]:
-    """The name, kind and attributes of W's spans as otelmw makes them, the run's last."""
-    with record() as seen:
-        sync_workload(seen.pipeline())(1)
-    return [(span.name, span.kind, dict(span.attributes or {})) for span in seen.spans]
+def shapes(case: Case) -> list[Shape]:
+    """The name, kind and attributes of a case's spans, the run's last."""
+    return [(span.name, span.kind, dict(span.attributes or {})) for span in case.recorded()]
 
 
 def floor(sampled: bool = True) -> Case:
     """The SDK alone: start, attach, detach and end the same spans with the same attributes."""
     sink = Sink(ALWAYS_ON if sampled else ALWAYS_OFF)
     tracer = sink.provider.get_tracer("floor")
-    *calls, (run_name, run_kind, run_attributes) = recorded_spans()
+    *calls, (run_name, run_kind, run_attributes) = shapes(ours(sync_workload))
 
     def repeat(times: int) -> None:
         for _ in range(times):
@@ -101,32 +83,4 @@ def floor(sampled: bool = True) -> Case:
             context.detach(run_token)
             run.end()
 
-    return Case(repeat, sink, SPANS if sampled else 0)
-
-
-def policies() -> list[Any]:
-    from otelmw.policies import Authorize, Budget, RateLimit
-
-    return [
-        Authorize(roles={"clerk": ["get_*"]}),
-        RateLimit("100000000/minute", per="tenant", store="memory://"),
-        Budget(usd=1, per="run"),
-    ]
-
-
-def cases() -> dict[str, Case]:
-    return {
-        "floor": floor(),
-        "sync": ours(sync_workload),
-        "async": ours(async_workload),
-        "policies, sync": ours(sync_workload, *policies()),
-        "policies, async": ours(async_workload, *policies()),
-        "unsampled": ours(sync_workload, sampled=False),
-        "unsampled floor": floor(sampled=False),
-    }
-
-
-if __name__ == "__main__":
-    found = measure(cases(), times=200)
-    for name, microseconds in found.items():
-        print(f"{name:18}{microseconds:8.1f} µs {microseconds / found['floor']:5.2f}")
+    return Case(repeat, sink, SPANS * sampled)

@@ -1,0 +1,41 @@
+"""The `openai` client, beside opentelemetry-instrumentation-openai-v2."""
+
+import json
+from collections.abc import Iterator
+from typing import Any
+
+import openai
+from openai.resources.chat import AsyncCompletions, Completions
+
+from benchmarks.clients import Library, Peer
+from benchmarks.harness import Case
+from benchmarks.hosts import SINK, instrumented
+from benchmarks.tables import Comparison
+from benchmarks.workload import MESSAGES, REPLY
+
+
+def _events(chunks: int) -> Iterator[str]:
+    text = {"choices": [{"index": 0, "delta": {"content": "a"}}]}
+    stop = {"choices": [{"index": 0, "delta": {}, "finish_reason": "stop"}]}
+    for part in [*[text] * chunks, stop, {"choices": [], "usage": REPLY["usage"]}]:
+        yield f"data: {json.dumps({'id': REPLY['id'], 'model': REPLY['model'], **part})}\n\n"
+    yield "data: [DONE]\n\n"
+
+
+def _create(client: Any, stream: bool) -> Any:
+    return client.chat.completions.create(model="gpt-4o", messages=MESSAGES, stream=stream)
+
+
+def _peer() -> Peer:
+    from opentelemetry.instrumentation.openai_v2 import OpenAIInstrumentor
+
+    methods = (Completions, "create"), (AsyncCompletions, "create")
+    setting = instrumented(OpenAIInstrumentor(), methods)
+    return lambda work: Case(work(), SINK, 1, setting)
+
+
+OPENAI = Library("openai", (openai.OpenAI, openai.AsyncOpenAI), _create, REPLY, _events, {})
+
+
+def comparisons(peers: bool) -> Iterator[Comparison]:
+    return OPENAI.comparisons({"openai-v2": _peer()} if peers else {})
