@@ -5,7 +5,7 @@ import copy
 import gc
 import json
 import pickle
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 from typing import Annotated
 
 import pytest
@@ -627,6 +627,20 @@ async def test_stream_left_early(server, seen, new_agent, way, closes):
     async with asyncio.timeout(3):
         while len(seen.spans) < 2:
             await asyncio.sleep(0.01)
+    assert [outcome for _, outcome in seen.outcomes()] == ["cancelled"] * 2
+
+
+async def test_cancellation_that_the_model_loses(seen):
+    class Deaf(FakeListChatModel):
+        async def _astream(self, *args, **kwargs):
+            async for chunk in super()._astream(*args, **kwargs):
+                yield chunk
+                with suppress(asyncio.CancelledError):
+                    await asyncio.sleep(0.5)
+
+    agent = seen.pipeline().wrap(create_agent(Deaf(responses=["abc"])))
+    async with aclosing(agent.astream(ASK, stream_mode="messages")) as chunks:
+        await anext(chunks)
     assert [outcome for _, outcome in seen.outcomes()] == ["cancelled"] * 2
 
 

@@ -11,7 +11,7 @@ from langchain_core.tools import BaseTool
 from langgraph.callbacks import GraphCallbackHandler
 
 from otelmw.adapters.coverage import Seam
-from otelmw.adapters.langchain import models, structure, tools
+from otelmw.adapters.langchain import hooks, models, structure, tools
 from otelmw.adapters.langchain.scope import Escape, active_scope
 from otelmw.adapters.model_calls import open_model_call
 from otelmw.core import onion
@@ -24,6 +24,8 @@ _MAX_FRAMES = 12
 
 
 def guard(member: object) -> None:
+    if hooks.is_hooked(member):
+        return
     if isinstance(member, BaseChatModel):
         models.guard(member)
     elif isinstance(member, BaseTool):

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import inspect
 import threading
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
@@ -41,11 +40,13 @@ class _Fields(dict[str, Any]):
         return self.copy().items()
 
 
+def is_hooked(target: object) -> bool:
+    return isinstance(getattr(target, "__dict__", None), _Fields)
+
+
 def install(target: Any, hooks: Mapping[str, Hook]) -> None:
-    if isinstance(vars(target), _Fields):
-        return
     with _installing:
-        if not isinstance(vars(target), _Fields):
+        if not is_hooked(target):
             fields = _Fields(vars(target))
             fields.hidden = hooks
             fields.update((name, _method(target, name, hook)) for name, hook in hooks.items())
@@ -59,6 +60,4 @@ def _method(target: Any, name: str, hook: Hook) -> Callable[..., Any]:
     def method(*args: Any, **kwargs: Any) -> Any:
         return hook(target, original, *args, **kwargs)
 
-    # LangChain reads this at each call, to know what to pass.
-    vars(method)["__signature__"] = inspect.signature(original)
     return method

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import copy
 import functools
 from collections.abc import AsyncIterator, Iterator
@@ -111,8 +112,12 @@ class _Tap(BaseCallbackHandler):
         self._ctx = ctx
 
     def on_llm_new_token(self, *args: Any, **kwargs: Any) -> None:
-        self._ctx.saw_output()
-        self._ctx.released = not self._ctx.chain.holds_stream
+        ctx = self._ctx
+        # On Python 3.11, the `wait_for` around each of a model's chunks can lose a cancellation.
+        if (task := ctx.tree.tasks.get(ctx)) is not None and task.cancelling():
+            raise asyncio.CancelledError
+        ctx.saw_output()
+        ctx.released = not ctx.chain.holds_stream
 
     on_stream_event = on_llm_new_token
 

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import functools
-from typing import Any
+import inspect
+from contextlib import suppress
+from typing import Any, get_type_hints
 
 from langchain_core.messages import ToolMessage
 from langchain_core.tools import BaseTool, StructuredTool, Tool, ToolException
@@ -25,9 +27,13 @@ _THREADED = StructuredTool.ainvoke, Tool.ainvoke
 
 
 def guard(tool: BaseTool) -> None:
-    hooks.install(
-        tool, _HOOKS | {"ainvoke": _ainvoke} if type(tool).ainvoke in _THREADED else _HOOKS
-    )
+    is_threaded = type(tool).ainvoke in _THREADED
+    hooks.install(tool, _HOOKS | {"ainvoke": _ainvoke} if is_threaded else _HOOKS)
+    for body in (tool._run, tool._arun):
+        # `run` reads these at each call, to know what to pass. Worked out now, they cost little.
+        vars(body)["__signature__"] = inspect.signature(body)
+        with suppress(NameError, TypeError, AttributeError):  # `run` does without such hints
+            body.__annotations__ = get_type_hints(body, include_extras=True)
 
 
 def _parse(tool: BaseTool, original: Any, given: Any, tool_call_id: str | None) -> Any:
