@@ -6,8 +6,10 @@ import asyncio
 import inspect
 import json
 import math
+import time
 from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable, MutableMapping
 from contextlib import AsyncExitStack
+from functools import partial
 from typing import Any, TypeVar
 
 from prometheus_client import CollectorRegistry
@@ -15,6 +17,7 @@ from prometheus_client.exposition import choose_encoder
 
 from otelmw.core.request import REQUEST, caller_keywords, new_correlation_id, request_context
 from otelmw.core.signals import Denied, Invalid
+from otelmw.policies.stores.exits import flush_charges
 from otelmw.telemetry.propagation import (
     CORRELATION_HEADER,
     accepted_correlation_id,
@@ -32,6 +35,7 @@ Receive = Callable[[], Awaitable[Message]]
 Send = Callable[[Message], Awaitable[None]]
 App = Callable[[Scope, Receive, Send], Awaitable[None]]
 
+_LAST_REQUESTS_SECONDS = 2
 _STATUSES = {
     "no_identity": 401,
     "rate_limited": 429,
@@ -57,13 +61,15 @@ class RequestContextMiddleware:
         if not accepted_correlation_id(header):
             raise ValueError(f"header must be the name of an HTTP header, not {header!r}")
         self._app, self._identify, self._header = app, identify, header.lower()
+        self._in_flight = 0
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "lifespan":
-            return await self._app(scope, receive, _flushing(send))
+            return await self._app(scope, receive, partial(self._send_lifespan, send))
         headers = _headers(scope)
         correlation_id = accepted_correlation_id(headers.get(self._header)) or new_correlation_id()
         response = _Response(send, self._header, correlation_id)
+        self._in_flight += 1
         try:
             with continued_trace(headers):
                 await self._serve(scope, receive, response)
@@ -73,7 +79,18 @@ class RequestContextMiddleware:
                 raise
             await response.refuse(refusal)
         finally:
+            self._in_flight -= 1
             await response.release()
+
+    async def _send_lifespan(self, send: Send, message: Message) -> None:
+        """Uvicorn ends by raising SIGTERM again, which runs no exit handler."""
+        if message["type"].startswith("lifespan.shutdown"):
+            # Nor does it wait for the requests that it cancels when its patience ends.
+            deadline = time.monotonic() + _LAST_REQUESTS_SECONDS
+            while self._in_flight and time.monotonic() < deadline:
+                await asyncio.sleep(0.01)
+            await asyncio.gather(asyncio.to_thread(flush), asyncio.to_thread(flush_charges))
+        await send(message)
 
     async def _serve(self, scope: Scope, receive: Receive, response: _Response) -> None:
         caller = self._identify(scope)
@@ -170,17 +187,6 @@ class _MetricsApp:
             encode, content_type = choose_encoder(_headers(scope).get("accept", ""))
             body = await asyncio.to_thread(encode, self._registry)  # it reads every worker's files
             await _respond(send, 200, {"content-type": content_type}, body)
-
-
-def _flushing(send: Send) -> Send:
-    """Uvicorn ends by raising SIGTERM again, which runs no exit handler."""
-
-    async def flush_then_send(message: Message) -> None:
-        if message["type"].startswith("lifespan.shutdown"):
-            await asyncio.to_thread(flush)
-        await send(message)
-
-    return flush_then_send
 
 
 def _refusal_in(error: BaseException) -> Denied | Invalid | None:

@@ -15,6 +15,9 @@ __all__ = ["child_exit", "on_starting", "worker_exit"]
 
 _FOLDER = "PROMETHEUS_MULTIPROC_DIR"
 
+if _FOLDER in os.environ:  # `--preload` imports the application before any hook runs
+    Path(os.environ[_FOLDER]).mkdir(parents=True, exist_ok=True)
+
 
 def on_starting(server: Any) -> None:
     """Start the counters from zero, and refuse a set-up in which a scrape would see one worker."""
@@ -22,12 +25,12 @@ def on_starting(server: Any) -> None:
         if server.cfg.workers > 1:
             raise RuntimeError(f"with several workers, set {_FOLDER} to a folder for their metrics")
         return
-    folder = Path(os.environ[_FOLDER])
-    folder.mkdir(parents=True, exist_ok=True)
-    if not server.master_pid:  # during an upgrade, the old master's workers still write there
-        for kind in ("counter", "gauge", "histogram", "summary"):
-            for stale in folder.glob(f"{kind}_*.db"):
-                stale.unlink()
+    if server.master_pid:  # during an upgrade, the old master's workers still write there
+        return
+    for kind in ("counter", "gauge", "histogram", "summary"):
+        for file in Path(os.environ[_FOLDER]).glob(f"{kind}_*.db"):
+            if not file.stem.endswith(f"_{os.getpid()}"):  # a preloaded application's zeros
+                file.unlink()
 
 
 def worker_exit(server: Any, worker: Any) -> None:

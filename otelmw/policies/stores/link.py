@@ -6,7 +6,6 @@ server that hangs costs any number of callers one timeout, and no event loop eve
 
 from __future__ import annotations
 
-import atexit
 import functools
 import logging
 import os
@@ -26,6 +25,7 @@ from urllib.parse import urlsplit
 from otelmw.core.totals import tally
 from otelmw.core.waiting import call_by
 from otelmw.policies.stores.contract import StoreUnavailable
+from otelmw.policies.stores.exits import flushers
 
 try:
     import redis
@@ -109,7 +109,7 @@ class Link:
         self._last_owed: Command | None = None
         self._thread = threading.Thread(target=self._serve, name="otelmw-store", daemon=True)
         self._thread.start()
-        atexit.register(self._flush)
+        flushers.append(self._flush)
 
     def send(self, command: Command) -> futures.Future[Any]:
         if command.owed:
