@@ -1,0 +1,1 @@
+"""Drives `examples/service` on loopback, through faults, and checks the figures afterwards."""
