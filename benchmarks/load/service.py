@@ -58,7 +58,8 @@ class Service:
 
     def asked(self) -> Counter[str]:
         """How many requests the model has had, by run."""
-        return Counter(each["messages"][0]["content"].split()[1] for each in self.model.requests)
+        questions = (each["messages"][0]["content"] for each in self.model.requests if each)
+        return Counter(question.split()[1] for question in questions)
 
     def ledger(self, kind: str) -> dict[str, float]:
         """Dollars "spent" or "held" by tenant, read from Redis itself."""

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from http.client import HTTPConnection, HTTPException, HTTPResponse
 from typing import Any
 
-from tests.support.model_server import Reply, call, say
+from tests.support.model_server import Reply, call, fail, say
 
 #: A tenant asks this many times in a row, so that its runs race in several workers.
 BLOCK = 10
@@ -79,6 +79,8 @@ def _events(response: HTTPResponse) -> Iterator[tuple[str, Any]]:
 
 def model_reply(request: dict[str, Any]) -> Reply:
     """Calls one tool, and then repeats its result."""
+    if not request:  # its worker was killed between the headers and the body
+        return fail(400)
     question, *later = (message["content"] for message in request["messages"])
     kind, run_id = question.split()
     if not later and kind == "refund":

@@ -5,6 +5,7 @@ import logging
 import multiprocessing.util
 import signal
 import threading
+import time
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from functools import partial
@@ -40,11 +41,18 @@ def _last_flush(exports: Sequence[Export]) -> None:
     """Wait another round only if the last one delivered something."""
     for _ in range(_ROUNDS):
         before = _delivered(exports)
-        if flush_all(exports, _ROUND_SECONDS):
+        if flush_all(exports, 0 if _just_timed_out(exports) else _ROUND_SECONDS):
             return
         if _delivered(exports) == before:
             break
     logging.getLogger("otelmw").warning("Exiting with telemetry that did not reach the collector")
+
+
+def _just_timed_out(exports: Sequence[Export]) -> bool:
+    """The application's own last flush counts as a round, so that deadlines do not add up."""
+    waits = [queue.waited_in_vain for export in exports if (queue := export.queue)]
+    now = time.monotonic()
+    return all(ended - began > _ROUND_SECONDS and now - ended < 1 for began, ended in waits)
 
 
 def _delivered(exports: Sequence[Export]) -> int:

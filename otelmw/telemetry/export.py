@@ -53,6 +53,8 @@ class ExportQueue:
 
     def __init__(self, exporter: Exporter, batching: Batching) -> None:
         self.delivered = 0
+        #: When the last flush that delivered nothing began and ended.
+        self.waited_in_vain = 0.0, 0.0
         self._exporter = exporter
         self._batching = batching
         self._records: deque[object] = deque()
@@ -85,11 +87,13 @@ class ExportQueue:
 
     def start_flush(self) -> Callable[[float], bool]:
         """Returns a function that waits until a deadline and says whether all was delivered."""
-        sent = threading.Event()
+        sent, began, delivered = threading.Event(), time.monotonic(), self.delivered
         self._wakers.put(sent)
 
         def finish(deadline: float) -> bool:
             in_time = sent.wait(max(0, deadline - time.monotonic()))
+            if not in_time and self.delivered == delivered:
+                self.waited_in_vain = began, time.monotonic()
             lost_before, self._lost_at_flush = self._lost_at_flush, self._lost
             return in_time and self._lost == lost_before
 

@@ -107,6 +107,19 @@ def test_exit_does_not_wait_out_a_hanging_collector(protocol):
     assert "did not reach the collector" in child.stderr
 
 
+@pytest.mark.parametrize(("flushed_for", "waits_again"), [(0.01, True), (2.1, False)])
+def test_exit_does_not_repeat_a_flush_that_has_just_timed_out(flushed_for, waits_again):
+    code = f"""
+    from otelmw.telemetry import exits
+    setup()
+    tool("a")()
+    assert not flush({flushed_for})
+    exits.flush_all = lambda exports, timeout: print(timeout > 0)
+    """
+    with OtlpReceiver(hanging=True) as collector:
+        assert run(code, **collector.env).stdout == f"{waits_again}\n"
+
+
 def test_export_resumes_after_an_outage(collector):
     code = """
     setup()
