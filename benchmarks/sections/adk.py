@@ -8,39 +8,36 @@ from google.adk.models import BaseLlm, LlmResponse
 from google.adk.runners import InMemoryRunner
 from google.genai import types
 
-from benchmarks.harness import Case, Repeat, awaited
+from benchmarks.growth import Script, growth_in
+from benchmarks.harness import Case, awaited
 from benchmarks.hosts import SINK, compare, floor_span, install_provider, no_provider
 from benchmarks.tables import Comparison
-from benchmarks.workload import QUESTION, SPANS
+from benchmarks.workload import SPANS
 
-_OWN_SPANS = 11
+_OWN_SPANS = 11  # it also traces the runner and each group of tool calls
 
 
 class _Model(BaseLlm):
+    script: Any
+
     async def generate_content_async(
         self, llm_request: Any, stream: bool = False
     ) -> AsyncGenerator[LlmResponse, None]:
+        call = {"name": "get_invoice", "args": self.script.arguments}
         with floor_span("chat"):
-            call = {"name": "get_invoice", "args": {"invoice_id": "17"}}
-            is_last = len(llm_request.contents) >= 5
-            parts = [{"text": "Done."}] if is_last else [{"function_call": call}] * 2
+            calls = [{"function_call": call} for _ in self.script.next_calls()]
+            content = {"role": "model", "parts": calls or [{"text": "Done."}]}
             usage = {"prompt_token_count": 100, "candidates_token_count": 20}
-            reply = {"content": {"role": "model", "parts": parts}, "usage_metadata": usage}
-        yield LlmResponse.model_validate(reply)
+        yield LlmResponse.model_validate({"content": content, "usage_metadata": usage})
 
 
-async def get_invoice(invoice_id: str) -> str:
-    with floor_span("execute_tool"):
-        return "paid"
-
-
-def _work(wrapped: bool) -> Repeat:
-    agent = LlmAgent(name="finance", model=_Model(model="gpt-4o"), tools=[get_invoice])
-    runner: Any = InMemoryRunner(agent)
+def _case(script: Script, wrapped: bool) -> Case:
+    model = _Model(model="gpt-4o", script=script)
+    runner: Any = InMemoryRunner(LlmAgent(name="finance", model=model, tools=[*script.tools]))
     runner.auto_create_session = True
     if wrapped:
         runner = SINK.pipeline().wrap(runner)
-    message = types.Content(role="user", parts=[types.Part(text=QUESTION)])
+    message = types.Content(role="user", parts=[types.Part(text=text) for text in script.messages])
 
     async def run() -> None:
         runner.session_service.sessions.clear()
@@ -48,13 +45,12 @@ def _work(wrapped: bool) -> Repeat:
             async for _ in runner.run_async(user_id="u1", session_id="s1", new_message=message):
                 pass
 
-    return awaited(run)
+    return Case(awaited(run), SINK, SPANS) if wrapped else Case(awaited(run), SINK, 0, no_provider)
 
 
 def comparisons(peers: bool) -> Iterator[Comparison]:
     install_provider()
-    yield compare(
-        Case(_work(False), SINK, 0, no_provider),
-        {"ADK": Case(_work(True), SINK, SPANS)},
-        {"built-in": Case(_work(False), SINK, _OWN_SPANS)},
-    )
+    bare = _case(Script(), False)
+    built_in = Case(bare.repeat, SINK, _OWN_SPANS)
+    yield compare(bare, {"ADK": _case(Script(), True)}, {"built-in": built_in})
+    yield from growth_in("ADK", _case)

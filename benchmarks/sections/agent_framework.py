@@ -7,25 +7,27 @@ from typing import Any
 import agent_framework as af
 from agent_framework.observability import OBSERVABILITY_SETTINGS, ChatTelemetryLayer
 
-from benchmarks.harness import Case, Repeat, awaited
+from benchmarks.growth import Script, growth_in
+from benchmarks.harness import Case, awaited
 from benchmarks.hosts import SINK, compare, floor_span, install_provider
 from benchmarks.tables import Comparison
-from benchmarks.workload import QUESTION, SPANS
+from benchmarks.workload import SPANS
 
 
 class _Replies(af.BaseChatClient[Any]):
     OTEL_PROVIDER_NAME = "openai"
     model = "gpt-4o"
+    script: Script
 
-    async def _inner_get_response(self, *, messages: Any, **others: Any) -> Any:  # type: ignore[override]
-        turn, arguments = len(messages), '{"invoice_id": "17"}'
+    async def _inner_get_response(self, **request: Any) -> Any:  # type: ignore[override]
+        arguments = self.script.arguments_text
         with floor_span("chat"):
             calls = [
-                af.Content.from_function_call(f"c{turn}{n}", "get_invoice", arguments=arguments)
-                for n in range(2)
+                af.Content.from_function_call(call_id, "get_invoice", arguments=arguments)
+                for call_id in self.script.next_calls()
             ]
             return af.ChatResponse(
-                messages=af.Message("assistant", calls if turn < 5 else ["Done."]),
+                messages=af.Message("assistant", calls or ["Done."]),
                 model="gpt-4o-2024-08-06",
                 response_id="chatcmpl-1",
                 finish_reason="stop",
@@ -39,23 +41,6 @@ class _Model(
     pass
 
 
-async def get_invoice(invoice_id: str) -> None:
-    with floor_span("execute_tool"):
-        pass
-
-
-def _work(wrapped: bool) -> Repeat:
-    agent = af.Agent(_Model(), name="finance", tools=[get_invoice])
-    if wrapped:
-        SINK.pipeline().wrap(agent)
-
-    async def run() -> None:
-        with floor_span("invoke_agent"):
-            await agent.run(QUESTION)
-
-    return awaited(run)
-
-
 @contextmanager
 def _untraced() -> Iterator[None]:
     OBSERVABILITY_SETTINGS.enable_instrumentation = False
@@ -63,11 +48,26 @@ def _untraced() -> Iterator[None]:
     OBSERVABILITY_SETTINGS.enable_instrumentation = True
 
 
+def _case(script: Script, wrapped: bool) -> Case:
+    model = _Model()
+    model.script = script
+    agent = af.Agent(model, name="finance", tools=script.tools)
+    if wrapped:
+        SINK.pipeline().wrap(agent)
+
+    async def run() -> None:
+        with floor_span("invoke_agent"):
+            await agent.run(script.messages)
+
+    return Case(awaited(run), SINK, SPANS * wrapped, _untraced)
+
+
 def comparisons(peers: bool) -> Iterator[Comparison]:
     install_provider()
+    bare, wrapped = _case(Script(), False), _case(Script(), True)
     ours = {
-        "Agent Framework": Case(_work(True), SINK, SPANS),
-        "Agent Framework, its own tracing off": Case(_work(True), SINK, SPANS, _untraced),
+        "Agent Framework": Case(wrapped.repeat, SINK, SPANS),
+        "Agent Framework, its own tracing off": wrapped,
     }
-    built_in = Case(_work(False), SINK, SPANS)
-    yield compare(Case(_work(False), SINK, 0, _untraced), ours, {"built-in": built_in})
+    yield compare(bare, ours, {"built-in": Case(bare.repeat, SINK, SPANS)})
+    yield from growth_in("Agent Framework", _case)

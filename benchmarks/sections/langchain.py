@@ -12,16 +12,18 @@ from langchain_core.outputs import ChatGeneration, ChatResult
 from langchain_core.tools import StructuredTool
 from langgraph.pregel import Pregel
 
+from benchmarks.growth import Script, growth_in
 from benchmarks.harness import Case, awaited, repeated
 from benchmarks.hosts import SINK, Setting, compare, floor_span, instrumented
 from benchmarks.tables import Comparison
-from benchmarks.workload import QUESTION, SPANS
+from benchmarks.workload import SPANS
 
 _PEER_SPANS = 16  # it also traces each step of the graph
 
 
 class _Model(BaseChatModel):
     model: str = "gpt-4o"
+    script: Script
     _llm_type = "scripted"
 
     def bind_tools(self, *tools: Any, **options: Any) -> Any:
@@ -30,40 +32,37 @@ class _Model(BaseChatModel):
     def _get_ls_params(self, *args: Any, **options: Any) -> Any:
         return {**super()._get_ls_params(*args, **options), "ls_provider": "openai"}
 
-    def _generate(self, messages: list[Any], *args: Any, **options: Any) -> ChatResult:
-        turn, call = len(messages) // 3, {"name": "get_invoice", "args": {"invoice_id": "17"}}
+    def _generate(self, *args: Any, **options: Any) -> ChatResult:
+        call = {"name": "get_invoice", "args": self.script.arguments}
         with floor_span("chat"):
-            calls = [{**call, "id": f"c{turn}{n}"} for n in range(2 if turn < 2 else 0)]
+            calls = [{**call, "id": each} for each in self.script.next_calls()]
             usage = {"input_tokens": 100, "output_tokens": 20, "total_tokens": 120}
             message = AIMessage("Done.", tool_calls=calls, usage_metadata=usage)
             return ChatResult(generations=[ChatGeneration(message=message)])
 
-    async def _agenerate(self, messages: list[Any], *args: Any, **options: Any) -> ChatResult:
-        return self._generate(messages)
+    async def _agenerate(self, *args: Any, **options: Any) -> ChatResult:
+        return self._generate()
 
 
-def get_invoice(invoice_id: str) -> None:
+def _blocking(**arguments: Any) -> str:
     with floor_span("execute_tool"):
-        pass
+        return "paid"
 
 
-async def _get_invoice_async(invoice_id: str) -> None:
-    get_invoice(invoice_id)
-
-
-def _case(is_async: bool, wrapped: bool = False) -> Case:
-    tool = StructuredTool.from_function(get_invoice, _get_invoice_async, description="An invoice.")
-    agent: Any = create_agent(_Model(), [tool], name="finance")
+def _case(script: Script, wrapped: bool, is_async: bool = True) -> Case:
+    tools = [StructuredTool.from_function(coroutine=each) for each in script.tools]
+    tools[0].func = _blocking
+    agent: Any = create_agent(_Model(script=script), tools, name="finance")
     if wrapped:
         agent = SINK.pipeline().wrap(agent)
 
     def run() -> None:
         with floor_span("invoke_agent"):
-            agent.invoke({"messages": [QUESTION]})
+            agent.invoke({"messages": script.messages})
 
     async def run_async() -> None:
         with floor_span("invoke_agent"):
-            await agent.ainvoke({"messages": [QUESTION]})
+            await agent.ainvoke({"messages": script.messages})
 
     return Case(awaited(run_async) if is_async else repeated(run), SINK, SPANS * wrapped)
 
@@ -78,9 +77,10 @@ def _instrumented() -> Setting:
 def comparisons(peers: bool) -> Iterator[Comparison]:
     settings = {"OpenLLMetry": _instrumented()} if peers else {}
     for is_async, mode in ((False, "sync"), (True, "async")):
-        bare = _case(is_async)
+        bare = _case(Script(), False, is_async)
         yield compare(
             bare,
-            {f"LangChain, {mode}": _case(is_async, wrapped=True)},
+            {f"LangChain, {mode}": _case(Script(), True, is_async)},
             {name: replace(bare, spans=_PEER_SPANS, setting=on) for name, on in settings.items()},
         )
+    yield from growth_in("LangChain", _case)

@@ -9,18 +9,15 @@ from typing import Any
 import agents
 from openai.types.responses import ResponseFunctionToolCall, ResponseOutputMessage
 
-from benchmarks.harness import Case, Repeat, awaited
+from benchmarks.growth import Script, growth_in
+from benchmarks.harness import Case, awaited
 from benchmarks.hosts import SINK, compare, floor_span
 from benchmarks.tables import Comparison
-from benchmarks.workload import QUESTION, SPANS
+from benchmarks.workload import SPANS
 
 _PEER_SPANS = 13  # it also traces the workflow, the task and each turn
-_CALL = {"type": "function_call", "name": "get_invoice", "arguments": '{"invoice_id": "17"}'}
 _ANSWER = {
-    "id": "m1",
-    "type": "message",
-    "role": "assistant",
-    "status": "completed",
+    "id": "m1", "type": "message", "role": "assistant", "status": "completed",
     "content": [{"type": "output_text", "text": "Done.", "annotations": []}],
 }
 
@@ -28,17 +25,18 @@ _ANSWER = {
 class _Model(agents.Model):
     model = "gpt-4o"
 
+    def __init__(self, script: Script) -> None:
+        self._script = script
+
     async def get_response(self, *args: Any, **request: Any) -> agents.ModelResponse:
-        turn = len(request["input"]) // 4
+        call = {"type": "function_call", "name": "get_invoice"}
+        call["arguments"] = self._script.arguments_text
         # The SDK's own models open this span.
         own = agents.generation_span(model=self.model, disabled=request["tracing"].is_disabled())
         with own, floor_span("chat"):
-            calls = [{**_CALL, "call_id": f"c{turn}{n}"} for n in range(2)]
-            output: list[Any] = (
-                [ResponseFunctionToolCall.model_validate(call) for call in calls]
-                if turn < 2
-                else [ResponseOutputMessage.model_validate(_ANSWER)]
-            )
+            calls = [{**call, "call_id": each} for each in self._script.next_calls()]
+            output: list[Any] = [ResponseFunctionToolCall.model_validate(each) for each in calls]
+            output = output or [ResponseOutputMessage.model_validate(_ANSWER)]
             usage = agents.Usage(requests=1, input_tokens=100, output_tokens=20, total_tokens=120)
             return agents.ModelResponse(output, usage, None)
 
@@ -46,20 +44,18 @@ class _Model(agents.Model):
         raise NotImplementedError
 
 
-async def get_invoice(invoice_id: str) -> str:
-    with floor_span("execute_tool"):
-        return "paid"
-
-
-def _work(runner: Any, traced: bool = False) -> Repeat:
-    agent = agents.Agent("finance", model=_Model(), tools=[agents.function_tool(get_invoice)])
+def _case(script: Script, wrapped: bool, traced: bool = False) -> Case:
+    tools: list[Any] = [agents.function_tool(each, strict_mode=False) for each in script.tools]
+    agent = agents.Agent("finance", model=_Model(script), tools=tools)
     config = agents.RunConfig(tracing_disabled=not traced, trace_include_sensitive_data=False)
+    runner = SINK.pipeline().wrap(agents.Runner) if wrapped else agents.Runner
+    messages: list[Any] = [{"role": "user", "content": text} for text in script.messages]
 
     async def run() -> None:
         with floor_span("invoke_agent"):
-            await runner.run(agent, QUESTION, run_config=config)
+            await runner.run(agent, messages, run_config=config)
 
-    return awaited(run)
+    return Case(awaited(run), SINK, _PEER_SPANS if traced else SPANS * wrapped)
 
 
 def _peer() -> dict[str, Case]:
@@ -67,13 +63,11 @@ def _peer() -> dict[str, Case]:
 
     # It acts only on runs that the SDK traces, so it can stay installed.
     OpenAIAgentsInstrumentor().instrument(tracer_provider=SINK.provider)
-    return {"OpenInference": Case(_work(agents.Runner, traced=True), SINK, _PEER_SPANS)}
+    return {"OpenInference": _case(Script(), False, traced=True)}
 
 
 def comparisons(peers: bool) -> Iterator[Comparison]:
     agents.set_trace_processors([])  # the default one uploads to OpenAI
-    yield compare(
-        Case(_work(agents.Runner), SINK, 0),
-        {"OpenAI Agents": Case(_work(SINK.pipeline().wrap(agents.Runner)), SINK, SPANS)},
-        _peer() if peers else {},
-    )
+    ours = {"OpenAI Agents": _case(Script(), True)}
+    yield compare(_case(Script(), False), ours, _peer() if peers else {})
+    yield from growth_in("OpenAI Agents", _case)

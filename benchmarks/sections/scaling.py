@@ -1,22 +1,20 @@
-"""The time that otelmw adds as inputs grow, with content capture off and no policy."""
+"""The time that the decorators, the executor and a wrapped client add as their inputs grow."""
 
 import asyncio
 import json
 from collections.abc import AsyncIterator, Callable, Iterator
-from statistics import median
-from typing import Any, NamedTuple
+from typing import Any
 
 from pydantic_core import from_json
 
-from benchmarks.harness import Case, Repeat, Timings, added, awaited, repeated
+from benchmarks.growth import growth, notes
+from benchmarks.harness import Case, Repeat, awaited, repeated
 from benchmarks.hosts import SINK
 from benchmarks.sections.openai import OPENAI
-from benchmarks.tables import Comparison, Row, figure, row, verdict
+from benchmarks.tables import Comparison
 from benchmarks.workload import MESSAGES, REPLY
 
 _CHUNK = {"id": "chatcmpl-1", "choices": [{"delta": {"content": "a"}}]}
-#: Large inputs push otelmw out of the CPU's caches, which alone can double its time.
-_FLAT = 3
 
 
 def _decorator(kind: str, wrapped: bool) -> Any:
@@ -24,20 +22,16 @@ def _decorator(kind: str, wrapped: bool) -> Any:
     return getattr(SINK.pipeline(), kind)(**options) if wrapped else lambda function: function
 
 
-def _rows_of(kilobytes: int) -> list[dict[str, str]]:
-    return [{"note": "a" * 88} for _ in range(kilobytes * 10)]
-
-
 def _save(rows: list[Any]) -> None: ...
 
 
 def _arguments(size: int, wrapped: bool) -> Repeat:
-    save, rows = _decorator("tool", wrapped)(_save), _rows_of(size)
+    save, rows = _decorator("tool", wrapped)(_save), notes(size)
     return repeated(lambda: save(rows))
 
 
-def _json_arguments(size: int, wrapped: bool) -> Repeat:
-    executor, text = SINK.pipeline().executor(_save), json.dumps({"rows": _rows_of(size)})
+def _json(size: int, wrapped: bool) -> Repeat:
+    executor, text = SINK.pipeline().executor(_save), json.dumps({"rows": notes(size)})
     if wrapped:
         return repeated(lambda: executor.execute("_save", text))
     return repeated(lambda: _save(**from_json(text)))
@@ -94,53 +88,27 @@ def _async_chunks(size: int, wrapped: bool) -> Repeat:
     return awaited(read)
 
 
-def _runs(size: int, wrapped: bool) -> Repeat:
+def _runs(size: int, wrapped: bool) -> Case:
     async def finance() -> None:
         await asyncio.sleep(0)
 
     run = _decorator("agent", wrapped)(finance)
-    return awaited(lambda: asyncio.gather(*(run() for _ in range(size))))
+    together = awaited(lambda: asyncio.gather(*(run() for _ in range(size))))
+    return Case(together, SINK, size * wrapped)
 
 
-class _Input(NamedTuple):
-    name: str
-    through: str
-    work: Callable[[int, bool], Repeat]
-    sizes: tuple[int, ...] = (10, 100, 1000)
-    #: Each item is handled, so the figure is for one of them.
-    each: bool = False
-
-
-_INPUTS = (
-    _Input("KB of arguments", "a decorated tool", _arguments, (1, 100, 1000)),
-    _Input("KB of arguments", "the executor, less parsing", _json_arguments, (1, 100, 1000)),
-    _Input("Messages", "a decorated model", _messages),
-    _Input("Messages", "the `openai` client", _client_messages),
-    _Input("Tools", "the executor", _tools),
-    _Input("Tools", "the `openai` client", _client_tools),
-    _Input("Chunks, each", "a sync generator", _chunks, (100, 1000, 10_000), each=True),
-    _Input("Chunks, each", "an async generator", _async_chunks, (100, 1000, 10_000), each=True),
-    _Input("Concurrent runs, each", "a decorated agent", _runs, each=True),
-)
-
-
-def _comparison(given: _Input) -> Comparison:
-    cases = {}
-    for size in given.sizes:
-        cases[f"bare {size}"] = Case(given.work(size, False), SINK, 0)
-        cases[str(size)] = Case(given.work(size, True), SINK, size if given.work is _runs else 1)
-
-    def rows(timings: Timings) -> Iterator[Row]:
-        adds = [
-            median(added(timings, str(size), f"bare {size}")) / (size if given.each else 1)
-            for size in given.sizes
-        ]
-        sizes = " / ".join(f"{size:,}" for size in given.sizes)
-        cells = sizes, " / ".join(map(figure, adds)), verdict(adds[-1] <= _FLAT * adds[0])
-        yield row("Scaling", given.name, given.through, *cells)
-
-    return Comparison(cases, rows, seconds=4)
+def _cases(work: Callable[[int, bool], Repeat]) -> Callable[[int, bool], Case]:
+    return lambda size, wrapped: Case(work(size, wrapped), SINK, int(wrapped))
 
 
 def comparisons(peers: bool) -> Iterator[Comparison]:
-    return map(_comparison, _INPUTS)
+    kilobytes, items, chunks = (1, 100, 1000), (10, 100, 1000), (100, 1000, 10_000)
+    yield growth("KB of arguments", "a decorated tool", _cases(_arguments), kilobytes)
+    yield growth("KB of arguments", "the executor, less parsing", _cases(_json), kilobytes)
+    yield growth("Messages", "a decorated model", _cases(_messages), items)
+    yield growth("Messages", "the `openai` client", _cases(_client_messages), items)
+    yield growth("Tools", "the executor", _cases(_tools), items)
+    yield growth("Tools", "the `openai` client", _cases(_client_tools), items)
+    yield growth("Chunks, each", "a sync generator", _cases(_chunks), chunks, each=True)
+    yield growth("Chunks, each", "an async generator", _cases(_async_chunks), chunks, each=True)
+    yield growth("Concurrent runs, each", "a decorated agent", _runs, items, each=True)

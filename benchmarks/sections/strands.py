@@ -6,35 +6,37 @@ from typing import Any
 from unittest.mock import patch
 
 from strands import Agent, tool
+from strands.agent.conversation_manager import NullConversationManager
 from strands.models import Model
 from strands.telemetry import EventLoopMetrics, tracer
 
-from benchmarks.harness import Case, Repeat, awaited
+from benchmarks.growth import Script, growth_in
+from benchmarks.harness import Case, awaited
 from benchmarks.hosts import SINK, compare, floor_span, install_provider
 from benchmarks.tables import Comparison
-from benchmarks.workload import QUESTION, SPANS
+from benchmarks.workload import SPANS
 
 _OWN_SPANS = 11  # it also traces each turn of its loop
 
 
-def _events(turn: int) -> Iterator[dict[str, Any]]:
+def _events(script: Script) -> Iterator[dict[str, Any]]:
     yield {"messageStart": {"role": "assistant"}}
-    for n in range(2 if turn < 2 else 0):
-        call = {"name": "get_invoice", "toolUseId": f"c{turn}{n}"}
+    for call_id in (calls := script.next_calls()):
+        call = {"name": "get_invoice", "toolUseId": call_id}
         yield {"contentBlockStart": {"start": {"toolUse": call}}}
-        yield {"contentBlockDelta": {"delta": {"toolUse": {"input": '{"invoice_id": "17"}'}}}}
+        yield {"contentBlockDelta": {"delta": {"toolUse": {"input": script.arguments_text}}}}
         yield {"contentBlockStop": {}}
-    if turn == 2:
+    if not calls:
         yield {"contentBlockDelta": {"delta": {"text": "Done."}}}
         yield {"contentBlockStop": {}}
-    yield {"messageStop": {"stopReason": "tool_use" if turn < 2 else "end_turn"}}
+    yield {"messageStop": {"stopReason": "tool_use" if calls else "end_turn"}}
     usage = {"inputTokens": 100, "outputTokens": 20, "totalTokens": 120}
     yield {"metadata": {"usage": usage, "metrics": {"latencyMs": 1}}}
 
 
 class _Model(Model):
-    def __init__(self) -> None:
-        self.config = {"model_id": "gpt-4o"}
+    def __init__(self, script: Script) -> None:
+        self.script, self.config = script, {"model_id": "gpt-4o"}
 
     def get_config(self) -> dict[str, str]:
         return self.config
@@ -43,31 +45,11 @@ class _Model(Model):
 
     def structured_output(self, *args: Any, **options: Any) -> Any: ...
 
-    async def stream(self, messages: Any, *args: Any, **options: Any) -> AsyncIterator[Any]:
+    async def stream(self, *args: Any, **options: Any) -> AsyncIterator[Any]:
         with floor_span("chat"):
-            events = list(_events(len(messages) // 2))
+            events = list(_events(self.script))
         for event in events:
             yield event
-
-
-@tool
-async def get_invoice(invoice_id: str) -> str:
-    """An invoice."""
-    with floor_span("execute_tool"):
-        return "paid"
-
-
-def _work(wrapped: bool) -> Repeat:
-    agent = Agent(_Model(), name="finance", tools=[get_invoice], callback_handler=None)
-    if wrapped:
-        SINK.pipeline().wrap(agent)
-
-    async def run() -> None:
-        agent.messages, agent.event_loop_metrics = [], EventLoopMetrics()
-        with floor_span("invoke_agent"):
-            await agent.invoke_async(QUESTION)
-
-    return awaited(run)
 
 
 def _untraced() -> AbstractContextManager[object]:
@@ -75,10 +57,30 @@ def _untraced() -> AbstractContextManager[object]:
     return patch.object(tracer.get_tracer(), "tracer", tracer._PassthroughTracer())
 
 
+def _case(script: Script, wrapped: bool) -> Case:
+    agent = Agent(
+        _Model(script),
+        name="finance",
+        tools=[tool(each) for each in script.tools],
+        callback_handler=None,
+        conversation_manager=NullConversationManager(),
+    )
+    if wrapped:
+        SINK.pipeline().wrap(agent)
+    question, *earlier = script.messages
+
+    async def run() -> None:
+        agent.messages = [{"role": "user", "content": [{"text": text}]} for text in earlier]
+        agent.event_loop_metrics = EventLoopMetrics()
+        with floor_span("invoke_agent"):
+            await agent.invoke_async(question)
+
+    return Case(awaited(run), SINK, SPANS) if wrapped else Case(awaited(run), SINK, 0, _untraced)
+
+
 def comparisons(peers: bool) -> Iterator[Comparison]:
     install_provider()
-    yield compare(
-        Case(_work(False), SINK, 0, _untraced),
-        {"Strands": Case(_work(True), SINK, SPANS)},
-        {"built-in": Case(_work(False), SINK, _OWN_SPANS)},
-    )
+    bare = _case(Script(), False)
+    built_in = Case(bare.repeat, SINK, _OWN_SPANS)
+    yield compare(bare, {"Strands": _case(Script(), True)}, {"built-in": built_in})
+    yield from growth_in("Strands", _case)
