@@ -33,7 +33,8 @@ def requested_call(
     ctx = ToolContext(plan, name, {})
     ctx.call_id, ctx.schema_source, ctx.native = call_id, schema, native
     if (decorated := getattr(function, "__otelmw__", None)) is not None:
-        ctx.expects, ctx.price = decorated, getattr(decorated, "cost", None)
+        ctx.definition = ctx.expects = decorated
+        ctx.price = getattr(decorated, "cost", None)
     try:
         ctx.arguments = _parsed(arguments)
     except Invalid as refusal:
