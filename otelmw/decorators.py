@@ -5,10 +5,10 @@ from __future__ import annotations
 import functools
 import inspect
 import types
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from typing import Any
 
-from otelmw.core import onion
+from otelmw.core import disguised, onion
 from otelmw.core.async_stream import AsyncStream
 from otelmw.core.context import AgentContext, Context, ModelContext, ToolContext
 from otelmw.core.plan import Plan
@@ -58,6 +58,8 @@ class _Conversation(_Target):
     def __init__(self, plan: Plan, function: Function) -> None:
         super().__init__(plan, Parameters(function))
         named = [name for name in self.parameters.named if name != "model"]
+        if self.parameters.rest and not self.parameters.takes_any:
+            named.append(self.parameters.rest)
         self.input = next((name for name in _INPUT_NAMES if name in named), [*named, "messages"][0])
 
     def arguments(self, ctx: AgentContext | ModelContext) -> dict[str, Any]:
@@ -91,11 +93,21 @@ class ModelTarget(_Conversation):
         self._model = checked_name(model, default if isinstance(default, str) else "unknown")
         self._provider = checked_name(provider, "unknown")
         self._operation = checked_name(operation, "chat")
+        # A budget must see a setting such as `max_tokens` even if the caller leaves it out.
+        self._settings = {
+            name: each.default
+            for name, each in self.parameters.named.items()
+            if type(each.default) in (int, float)
+            and each.kind is not each.POSITIONAL_ONLY
+            and name != self.input
+        }
 
     def context(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> ModelContext:
         arguments = self.parameters.as_dict(args, kwargs)
         model = self._model if self._fixed else str(arguments.get("model") or self._model)
         messages = arguments.pop(self.input, None)
+        if self._settings:
+            arguments = self._settings | arguments
         ctx = ModelContext(self.plan, model, self._provider, messages, arguments)
         ctx.operation = self._operation
         ctx.given = args, kwargs
@@ -140,11 +152,38 @@ def guarded(target: _Target) -> Any:
         wrapper = _GeneratorFunction(
             function, lambda *given: AsyncStream(context(*given), operation)
         )
+    elif is_kind(inspect.iscoroutinefunction):
+        wrapper = acall
     else:
-        wrapper = acall if is_kind(inspect.iscoroutinefunction) else call
+        wrapper = _either(context, operation, acall) if disguised.wraps_async(function) else call
     functools.update_wrapper(wrapper, function)
     wrapper.__otelmw__ = target.definition
     return wrapper
+
+
+def _either(context: Function, operation: Function, acall: Function) -> Function:
+    """For a plain wrapper of an async function. Its first result shows which kind it is."""
+    is_async = False
+
+    async def finish(ctx: Context, rest: Awaitable[Any]) -> Any:
+        try:
+            return await rest
+        except Recovered as error:
+            return _recovered(ctx, error)
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        nonlocal is_async
+        if is_async:
+            return acall(*args, **kwargs)
+        ctx = context(args, kwargs)
+        try:
+            result = disguised.call(ctx, operation)
+        except Recovered as error:
+            return _recovered(ctx, error)
+        is_async = ctx.is_async
+        return finish(ctx, result) if ctx.is_async else result
+
+    return call
 
 
 def _recovered(ctx: Any, error: Recovered) -> str:

@@ -17,16 +17,24 @@ class Chain:
     """`members` is what was configured; `steps` is what runs, outermost first.
 
     `ran` is the middleware that an outer wrapper of the same operation has already entered.
+    `rebuilt` says that the prompt may not be the one that they saw.
     """
 
     def __init__(
-        self, middleware: Iterable[Middleware], layer: Layer, ran: Sequence[Middleware] = ()
+        self,
+        middleware: Iterable[Middleware],
+        layer: Layer,
+        ran: Sequence[Middleware] = (),
+        *,
+        rebuilt: bool = False,
     ) -> None:
         members = list(ran)
         for candidate in middleware:
             if not any(same_middleware(candidate, member) for member in members):
                 members.append(candidate)
         own = _per_attempt_inside(members[len(ran) :])
+        if rebuilt:
+            own += [_Judge(guard) for guard in ran if guard.judges_prompts]
         self.members = tuple(members)
         self.steps = tuple(_with_second_judgements(own, ran) if layer == "tool" else own)
         self.holds_stream = any(member.holds_stream_at(layer) for member in own)
@@ -48,7 +56,7 @@ def _with_second_judgements(own: list[Middleware], ran: Sequence[Middleware]) ->
         if unwatched and member.changes_arguments:
             remember = _Remember()
             steps.append(remember)
-            again += (_JudgeAgain(guard, remember) for guard in unwatched)
+            again += (_Judge(guard, remember) for guard in unwatched)
             unwatched = []
         steps.append(member)
         if member.judges_arguments:
@@ -62,10 +70,12 @@ class _Remember(Middleware):
         await call_next()
 
 
-class _JudgeAgain(Middleware):
+class _Judge(Middleware):
+    """A guard's second look. With `remembered`, only if the arguments have changed since."""
+
     fails_closed = True
 
-    def __init__(self, guard: Middleware, remembered: _Remember) -> None:
+    def __init__(self, guard: Middleware, remembered: _Remember | None = None) -> None:
         self._guard = guard
         self._remembered = remembered
 
@@ -74,7 +84,7 @@ class _JudgeAgain(Middleware):
         return self._guard.policy_name
 
     async def process(self, ctx: ToolContext, call_next: CallNext) -> None:
-        if ctx.state[self._remembered] != _fingerprint(ctx):
+        if self._remembered is None or ctx.state[self._remembered] != _fingerprint(ctx):
             await self._guard.judge(ctx)
         await call_next()
 

@@ -85,7 +85,9 @@ class Context:
     expects: object = None
     twin_of: Context | None = None
     twins: tuple[Context, ...] = ()
-    outlived = False
+    after_twins: tuple[Callable[[], object], ...] = ()
+    #: The latest model call inside this one that has a record of its own.
+    nested: Context | None = None
     #: A client's call of a remote tool, which a local tool of the same name may only pass on.
     forwards = False
     chunks: list[Any] | None = None

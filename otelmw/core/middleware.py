@@ -41,10 +41,19 @@ class Middleware:
     changes_arguments = True
     #: Has `judge`, which runs again if inner middleware changes a tool's arguments.
     judges_arguments = False
+    #: Has `judge`, which runs again on the request that a decorated model function sends.
+    judges_prompts = False
     #: What a host must allow for this middleware to bind.
     needs: frozenset[Ability] = ABILITIES
     #: False if it has no need to see the tools that a model's provider runs.
     concerns_hosted_tools = True
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        # A subclass of both `ToolMiddleware` and `ModelMiddleware` must not skip one layer.
+        inherited = {frozenset(getattr(base, "layers", LAYERS)) for base in cls.__bases__}
+        if "layers" not in vars(cls) and len(narrow := inherited - {Middleware.layers}) > 1:
+            cls.layers = frozenset().union(*narrow)
 
     @property
     def policy_name(self) -> str:
@@ -65,7 +74,7 @@ class Middleware:
         raise NotImplementedError
 
     async def judge(self, ctx: Any) -> None:
-        """Raise a refusal if the arguments are not acceptable."""
+        """Raise a refusal if the call's input is not acceptable."""
 
 
 class AgentMiddleware(Middleware):

@@ -117,7 +117,8 @@ def _arrange(ctx: Context) -> None:
     if parent is not None and parent.running:
         if parent.plan is not plan:
             plan = ctx.plan = parent.plan.around(plan, plan.observer)
-        is_twin = parent.layer == ctx.layer and ctx.continues(parent)
+        if parent.layer == ctx.layer and not (is_twin := ctx.continues(parent)):
+            parent.nested = ctx if ctx.layer == "model" else None
     key = ctx.operation, ctx.name, ctx.agent, ctx.provider, ctx.known
     ctx.chain, ctx.probe = plan.routes.get(key) or plan.new_route(key, ctx)
     if plan.captures:
@@ -125,9 +126,11 @@ def _arrange(ctx: Context) -> None:
     if is_twin or ctx.request.middleware:
         added = (one for one in ctx.request.middleware if one.applies_to(ctx.layer, ctx.name))
         ran = parent.chain.members if parent and is_twin else ()
-        ctx.chain = Chain((*ctx.chain.members, *added), ctx.layer, ran)
+        # A decorated model function builds its own request, which nobody has judged yet.
+        rebuilt = ctx.layer == "model" and hasattr(parent, "given")
+        ctx.chain = Chain((*ctx.chain.members, *added), ctx.layer, ran, rebuilt=rebuilt)
         if parent and is_twin:
-            ctx.probe = twins.Twin(ctx, parent, _end)
+            ctx.probe = twins.Twin(ctx, parent)
 
 
 async def _enter(ctx: Context, index: int, operation: Operation, awaited: bool) -> None:
@@ -206,7 +209,7 @@ async def _attempt(ctx: Context, operation: Operation, awaited: bool) -> None:
     except BaseException as error:
         if (travelling := outcomes.raised(ctx, error, None)) is error:
             raise
-        raise travelling from None
+        raise travelling from travelling.__cause__
     finally:
         if pending:
             close_abandoned()
@@ -218,9 +221,8 @@ async def _attempt(ctx: Context, operation: Operation, awaited: bool) -> None:
 
 def _end(ctx: Context) -> None:
     if ctx.twins and ctx.outcome == "ok":
-        # The operation returned a stream that a twin still guards. That twin ends this call.
-        ctx.outlived = True
-        return
+        # The operation returned a stream that a twin still guards, so the call ends with that.
+        return twins.when_ended(ctx, lambda: _end(twins.concluded(ctx)))
     ctx.ended = True
     ctx.duration = perf_counter() - ctx.started
     if not ctx.is_run and (run := ctx.caller) is not None and ctx.twin_of is None:

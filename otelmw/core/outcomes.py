@@ -6,7 +6,7 @@ from asyncio import CancelledError
 from typing import TYPE_CHECKING
 
 from otelmw.core.aborts import lineage, running_task
-from otelmw.core.signals import Abort, Pause, Refusal, Signal, Verdict
+from otelmw.core.signals import Abort, Outcome, Pause, Refusal, Signal, Verdict
 
 if TYPE_CHECKING:
     from otelmw.core.context import Context
@@ -23,6 +23,8 @@ def raised(ctx: Context, error: BaseException, step: Middleware | None) -> BaseE
     """Record `error` from `step`, or from the operation. Returns what must travel on."""
     if error is ctx.error:
         return error
+    if isinstance(error, BaseExceptionGroup):  # a task group hides what its tasks raised
+        error = next((leaf for leaf in _leaves(error) if isinstance(leaf, Abort)), error)
     if ctx.latched is not None and isinstance(error, Exception) and not isinstance(error, Abort):
         error = ctx.latched
         if error is ctx.error:
@@ -41,10 +43,15 @@ def raised(ctx: Context, error: BaseException, step: Middleware | None) -> BaseE
     elif isinstance(error, _CANCELLATIONS):
         if not isinstance(ctx.latched, Refusal | Abort):
             ctx.outcome, ctx.reason = "cancelled", None
-    elif flow := "paused" if isinstance(error, Pause) else ctx.plan.control_flow(error):
+    elif flow := _control_flow(ctx, error):
         ctx.outcome, ctx.reason, ctx.latched = flow, None, error
     else:
         ctx.outcome, ctx.reason, ctx.policy = "failed", type(error).__name__, None
+        if isinstance(error, StopIteration):
+            # Python would swap it on its way out, and the next policy would seem to have crashed.
+            ctx.error = RuntimeError("the call raised StopIteration")
+            ctx.error.__cause__ = error
+            return ctx.error
     return error
 
 
@@ -76,12 +83,27 @@ def aborted(ctx: Context, abort: Abort, *, in_flight: bool) -> BaseException:
     return error
 
 
+def _leaves(error: BaseException) -> list[BaseException]:
+    if not isinstance(error, BaseExceptionGroup):
+        return [error]
+    return [leaf for member in error.exceptions for leaf in _leaves(member)]
+
+
+def _control_flow(ctx: Context, error: BaseException) -> Outcome | None:
+    """The outcome of a pause or a handoff, or of a group that holds nothing else."""
+    flows: set[Outcome | None] = {
+        "paused" if isinstance(leaf, Pause) else ctx.plan.control_flow(leaf)
+        for leaf in _leaves(error)
+    }
+    return flows.pop() if len(flows) == 1 else None
+
+
 def _from_middleware(ctx: Context, error: BaseException, step: Middleware) -> BaseException:
     if isinstance(error, Signal) or not isinstance(error, Exception):
         return error
     if not ctx.is_async and type(error) is RuntimeError and "event loop" in str(error):
         abort = Abort(SUSPENDED)
-    elif step.fails_closed and not ctx.plan.control_flow(error):
+    elif step.fails_closed and not _control_flow(ctx, error):
         abort = Abort(f"{step.policy_name} crashed with {type(error).__name__}.")
     else:
         return error

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import types
 from asyncio import CancelledError
 from collections.abc import Callable, Coroutine, Generator, Iterable
 from contextvars import copy_context
@@ -13,16 +12,9 @@ from otelmw.core import abandoned, onion, outcomes
 from otelmw.core.context import Context
 from otelmw.core.flow import Flow, live_flows
 from otelmw.core.signals import Abort
-from otelmw.core.waiting import Worker
+from otelmw.core.waiting import PARKED, Worker, park
 
 C = TypeVar("C", bound=Context)
-
-_PARKED = object()
-
-
-@types.coroutine
-def _park() -> Generator[object, BaseException, BaseException]:
-    return (yield _PARKED)
 
 
 class _SyncFlow(Flow):
@@ -44,7 +36,7 @@ class _SyncFlow(Flow):
             return
         try:
             waiting_for = self.scope.run(coroutine.send, ending)
-            while waiting_for is not _PARKED:
+            while waiting_for is not PARKED:
                 waiting_for = self.scope.run(coroutine.throw, Abort(outcomes.SUSPENDED))
             self.onion = coroutine
         except StopIteration:
@@ -75,7 +67,7 @@ class _SyncFlow(Flow):
             if ctx.chain.holds_stream:
                 return self._read_all(source)
             self.lent = source
-            ending = await _park()
+            ending = await park()
             if not isinstance(ending, StopIteration):
                 raise ending
             self.exhausted, self.returned = True, ending.value

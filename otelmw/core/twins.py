@@ -14,9 +14,9 @@ from otelmw.core.signals import Refusal
 class Twin:
     """Stands in for an inner wrapper's telemetry, and reports to the outer wrapper instead."""
 
-    def __init__(self, inner: Context, outer: Context, end: Callable[[Context], None]) -> None:
+    def __init__(self, inner: Context, outer: Context) -> None:
         self._probe: Probe = inner.probe
-        self._outer, self._end = outer, end
+        self._outer = outer
         self.leave = self._probe.leave
         inner.twin_of, inner.span, inner.agent, inner.is_run = outer, outer.span, outer.agent, False
         outer.twins += (inner,)
@@ -36,23 +36,46 @@ class Twin:
         outer.unenforced += ctx.unenforced
         if isinstance(ctx.latched, Refusal):  # it binds the outer call, whatever lies between
             outer.latched, outer.policy = ctx.latched, ctx.policy
-        if outer.outlived:
-            outer.outlived = False
-            absorb(outer)
-            outer.outcome, outer.reason = ctx.outcome, ctx.reason
-            outer.first_chunk = ctx.first_chunk
-            self._end(outer)
+        _run_due(outer)
 
 
-def absorb(ctx: Context) -> None:
-    """Take the figures of the wrappers inside this attempt: they saw the operation up close."""
+def when_ended(ctx: Context, action: Callable[[], object]) -> None:
+    """Do `action` once each twin of `ctx` has ended, which may be now."""
+    with totals.tally:
+        ctx.after_twins += (action,)
+    _run_due(ctx)
+
+
+def _run_due(ctx: Context) -> None:
+    with totals.tally:
+        if not all(twin.ended for twin in ctx.twins):
+            return
+        due, ctx.after_twins = ctx.after_twins, ()
+    for action in due:
+        action()
+
+
+def concluded(ctx: Context) -> Context:
+    """Give a call the ending of the streams that it returned."""
+    last = ctx.twins[-1]
+    absorb(ctx, adds=ctx.layer == "model" and ctx.usage is not None)
+    ctx.outcome, ctx.reason, ctx.first_chunk = last.outcome, last.reason, last.first_chunk
+    return ctx
+
+
+def absorb(ctx: Context, *, adds: bool = False) -> None:
+    """Take the figures of the wrappers inside this attempt: they saw the operation up close.
+
+    With `adds`, the call's present figures are those of earlier requests, and stay.
+    """
     twins = [twin for twin in ctx.twins if twin.ended]
     ctx.twins = tuple(twin for twin in ctx.twins if not twin.ended)
     if not twins:
         return
     last = twins[-1]
-    if ctx.layer != "agent" and any(twin.usage or twin.cost is not None for twin in twins):
-        totals.take_bill(ctx)
+    if adds or (ctx.layer != "agent" and any(one.usage or one.cost is not None for one in twins)):
+        if not adds:
+            totals.take_bill(ctx)
         for twin in twins:
             totals.add_bill(ctx, twin)
     ctx.executed = any(twin.executed for twin in twins)

@@ -8,7 +8,8 @@ import inspect
 import os
 import threading
 import time
-from collections.abc import Awaitable, Callable
+import types
+from collections.abc import Awaitable, Callable, Generator
 from concurrent import futures
 from contextvars import copy_context
 from queue import SimpleQueue
@@ -22,11 +23,26 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
+_Jobs = SimpleQueue[Callable[[], None] | None]
+
+PARKED = object()
+
 _starting = threading.Lock()
+_MAX_IDLE_THREADS = 32
+# Threads that wait for their next worker, as starting one costs more than all else in a call.
+_idle: list[_Jobs] = []
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_idle.clear)
 
 
 def timed_out() -> TimedOut:
     return TimedOut("timeout", "The call did not finish in time.")
+
+
+@types.coroutine
+def park() -> Generator[object, Any, Any]:
+    """Hand `PARKED` to whoever steps the onion, and return what they resume it with."""
+    return (yield PARKED)
 
 
 async def sleep(ctx: Context, seconds: float) -> None:
@@ -52,23 +68,24 @@ async def within(ctx: Context, seconds: float, call_next: CallNext) -> None:
     outer = ctx.deadline
     ctx.deadline = min(time.monotonic() + seconds, outer or float("inf"))
     try:
-        await (_cancelling_after(seconds, call_next) if ctx.is_async else call_next())
+        await (cancelling_after(seconds, call_next) if ctx.is_async else call_next())
     finally:
         # Work that was abandoned keeps its deadline, so that it can start no further call.
         if time.monotonic() < ctx.deadline or ctx.chain.repeats:
             ctx.deadline = outer
 
 
-async def _cancelling_after(seconds: float, call_next: CallNext) -> None:
+async def cancelling_after(seconds: float, work: Callable[[], Awaitable[T]]) -> T:
     limit = asyncio.timeout(seconds)
     try:
         async with limit:
-            await call_next()
+            result = await work()
     except TimeoutError:
         if not limit.expired():
             raise
     if limit.expired():
         raise timed_out()
+    return result
 
 
 def block_on(work: Awaitable[T], deadline: float | None = None) -> T:
@@ -90,7 +107,7 @@ class Worker:
     A thread cannot be stopped, so at the deadline the call is abandoned.
     """
 
-    _jobs: SimpleQueue[Callable[[], None] | None] | None = None
+    _jobs: _Jobs | None = None
     is_stuck = False
 
     def call(self, deadline: float | None, function: Callable[..., T], *args: Any) -> T:
@@ -107,26 +124,29 @@ class Worker:
             self.is_stuck = not done.done()
 
     def finish(self, last: Callable[[], object] | None = None) -> None:
-        """Do `last` where the calls were made, and end the thread. Wait unless it is stuck."""
+        """Do `last` where the calls were made, and give up the thread. Wait unless it is stuck."""
         if self._jobs is None:
             if last is not None:
                 last()
             return
+        jobs, self._jobs = self._jobs, None
+        if last is None and not self.is_stuck and len(_idle) < _MAX_IDLE_THREADS:
+            _idle.append(jobs)
+            return
         done: futures.Future[object] = futures.Future()
         if last is not None:
-            self._submit(functools.partial(_settle, done, last))
-        self._jobs.put(None)
+            jobs.put(functools.partial(_settle, done, last))
+        jobs.put(None)
         if last is not None and not self.is_stuck:
             done.result()
 
     def _submit(self, job: Callable[[], None]) -> None:
         if self._jobs is None:
-            self._jobs = SimpleQueue()
-            threading.Thread(target=_serve, args=(self._jobs,), daemon=True).start()
+            self._jobs = _idle_thread()
         self._jobs.put(job)
 
 
-def call_by(deadline: float, function: Callable[..., T], *args: Any) -> T:
+def call_by(deadline: float | None, function: Callable[..., T], *args: Any) -> T:
     worker = Worker()
     try:
         return worker.call(deadline, function, *args)
@@ -134,9 +154,19 @@ def call_by(deadline: float, function: Callable[..., T], *args: Any) -> T:
         worker.finish()
 
 
-def _serve(jobs: SimpleQueue[Callable[[], None] | None]) -> None:
+def _idle_thread() -> _Jobs:
+    try:
+        return _idle.pop()
+    except IndexError:
+        jobs: _Jobs = SimpleQueue()
+        threading.Thread(target=_serve, args=(jobs,), daemon=True).start()
+        return jobs
+
+
+def _serve(jobs: _Jobs) -> None:
     for job in iter(jobs.get, None):
         job()
+        del job  # an idle thread must not keep a call's arguments and result
 
 
 def _settle(done: futures.Future[T], function: Callable[..., T], *args: Any) -> None:

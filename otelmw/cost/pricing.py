@@ -6,7 +6,7 @@ import functools
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from otelmw.core.context import ModelContext, ToolContext
+from otelmw.core.context import Context, ModelContext, ToolContext
 from otelmw.core.globs import Globs
 from otelmw.core.statuses import http_status
 from otelmw.core.usage import Usage, checked_amount
@@ -70,7 +70,8 @@ class Pricing:
         if not ctx.executed:
             return
         if ctx.layer == "model":
-            self._charge_model(ctx)
+            if ctx.nested is None or not _passes_on(ctx, ctx.nested):
+                self._charge_model(ctx)
         elif ctx.layer == "tool":
             if (given := ctx.cost) is not None:
                 ctx.cost = None  # cleared first, so that a bad figure is never left standing
@@ -101,3 +102,9 @@ class Pricing:
     def _find_listed(self, name: str) -> ToolCost | None:
         key = next((key for globs, key in self._patterns if name in globs), name)
         return self._tool_costs.get(name, self._tool_costs.get(key))
+
+
+def _passes_on(ctx: Context, nested: Context) -> bool:
+    """Whether the call only returns a reply that a call inside it has been charged for."""
+    has_figures = ctx.usage is not None or ctx.cost is not None
+    return not has_figures and ctx.result is not None and ctx.result is nested.result

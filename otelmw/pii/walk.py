@@ -3,7 +3,15 @@
 import copy
 import dataclasses
 from collections import deque
-from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping
+from collections.abc import (
+    AsyncIterator,
+    Callable,
+    Coroutine,
+    Iterable,
+    Iterator,
+    Mapping,
+    MappingView,
+)
 from enum import Enum
 from functools import lru_cache
 from io import IOBase
@@ -118,6 +126,11 @@ class Walk:
         elif isinstance(value, Iterator | AsyncIterator) and not isinstance(value, IOBase):
             # Reading it would use it up, and whoever serialises it next would read it unmasked.
             raise RedactionError("Cannot redact an iterator; use a list, or `yield` its items")
+        elif isinstance(value, Coroutine):
+            raise RedactionError("Cannot redact a coroutine; await it in an `async def`")
+        elif isinstance(value, MappingView) and isinstance(value, Iterable):
+            items = list(value)  # a view cannot be rebuilt, so one that changes becomes a list
+            result = value if (masked := self._collection(items, place)) is items else masked
         else:
             result = self._object(value, place)
         self._open.remove(identity)

@@ -1,7 +1,7 @@
 """What every built-in policy shares: `only=`, `enforce=`, rules and failing closed."""
 
 import math
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterable, Iterator
 from typing import Any, TypeVar
 
 from otelmw.core.context import Context
@@ -15,6 +15,7 @@ C = TypeVar("C", bound=Context)
 Rule = Callable[[C], object]
 Layers = Layer | Iterable[Layer]
 TOOLS_AND_MODELS: tuple[Layer, ...] = ("tool", "model")
+_UNREAD = (Iterator, AsyncIterator, Coroutine)
 
 
 class Policy(Middleware):
@@ -93,8 +94,8 @@ async def objection(rule: Rule[C], ctx: C, default: str) -> str | None:
 
 
 def is_unread(result: object) -> bool:
-    """A returned iterator, which no policy can look into without using it up."""
-    return type(result) not in (str, dict, list) and isinstance(result, Iterator | AsyncIterator)
+    """A returned iterator or coroutine, which no policy can look into without using it up."""
+    return type(result) not in (str, dict, list) and isinstance(result, _UNREAD)
 
 
 def require_function(name: str, value: object, takes: str = "the call's context") -> None:

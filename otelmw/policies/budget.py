@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import Future
 from dataclasses import dataclass
 from functools import partial
@@ -11,6 +11,7 @@ from math import inf
 from time import monotonic
 from typing import get_args
 
+from otelmw.core import twins
 from otelmw.core.context import Context
 from otelmw.core.middleware import CallNext
 from otelmw.core.request import CURRENT, REQUEST, Request
@@ -120,10 +121,18 @@ class Budget(StoredLimit):
             raise
         finally:
             cost = self._meter.charge(ctx, amount) if (amount or ctx.cost) and ctx.executed else 0
-            settled = ledger.settle(hold, cost)
-            # The store settles whether or not we wait, so a slow one must not cost the result.
-            if settled and may_wait and (ctx.deadline or inf) > monotonic() + 1:
+            if ctx.twins and ctx.layer == "model" and ctx.outcome == "ok":
+                self._settle_after_streams(ctx, partial(ledger.settle, hold), amount, cost)
+            elif (settled := ledger.settle(hold, cost)) and may_wait and _has_time(ctx):
                 await ctx.wait(settled)
+
+    def _settle_after_streams(
+        self, ctx: Context, settle: Callable[[int], object], reserved: int, cost: int
+    ) -> None:
+        """The attempt returned a wrapped client's stream, whose usage is still to come."""
+        streams, so_far = ctx.twins, cost if ctx.usage else 0
+        charges = (self._meter.charge(stream, reserved) for stream in streams if stream.executed)
+        twins.when_ended(ctx, lambda: settle(so_far + sum(charges)))
 
     def _local_ledger(self, run: Context | None, request: Request) -> Ledger | None:
         if self._local == "run":
@@ -185,6 +194,11 @@ class Budget(StoredLimit):
         shown = self._meter.shown
         remaining = max(cap - spent - held, 0)
         return Balance(shown(cap), shown(spent), shown(held), shown(remaining), resets_in)
+
+
+def _has_time(ctx: Context) -> bool:
+    """The store settles whether or not we wait, so a slow one must not cost the result."""
+    return (ctx.deadline or inf) > monotonic() + 1
 
 
 def _layers(meter: Meter, scope: Scope) -> frozenset[Layer]:

@@ -41,6 +41,7 @@ class RateLimit(StoredLimit):
         super().__init__(Scope(per), name, on_store_error, only, enforce)
         layer = _checked_layer(layer, self._scope)
         self.layers = frozenset({layer})
+        self._charges_callers = "agent" in self._scope.fields and layer != "agent"
         self._rate = _parsed("rate", rate)
         self._overrides = by_tenant(overrides, _parsed, self._scope)
         rates = (self._rate, *self._overrides.values())
@@ -53,16 +54,20 @@ class RateLimit(StoredLimit):
             self.refuse(ctx, unkeyed(field))
             return await call_next()
         rate = self._overrides.get(ctx.request.identity.tenant, self._rate)
-        wait, ticket = self._windows.take(ctx, key, rate)
-        admitted = False
+        keys = (key, *self._scope.keys_of_callers(ctx, key)) if self._charges_callers else (key,)
+        tickets, admitted = [], False
         try:
-            if wait and (seconds := await self._answer(ctx, wait)):
-                message = f"Too many calls. Try again in {ceil(seconds)} s."
-                self.refuse(ctx, Denied("rate_limited", message, retry_after=seconds))
+            for key in keys:
+                wait, ticket = self._windows.take(ctx, key, rate)
+                tickets.append(ticket)
+                if wait and (seconds := await self._answer(ctx, wait)):
+                    message = f"Too many calls. Try again in {ceil(seconds)} s."
+                    self.refuse(ctx, Denied("rate_limited", message, retry_after=seconds))
             admitted = True
             await call_next()
         finally:
-            self._windows.finish(ticket, not admitted or will_resume(ctx))
+            for ticket in tickets:
+                self._windows.finish(ticket, not admitted or will_resume(ctx))
 
 
 def _checked_layer(layer: Layer | None, scope: Scope) -> Layer:

@@ -26,8 +26,10 @@ _TARGETS: tuple[Target, ...] = ("arguments", "results", "prompts", "output")
 # Other options are settings, such as an API key or a tool's schema, which a mask would break.
 _PROMPT_OPTION = re.compile(
     r"(?:\w+_)?(?:system|instructions?|prompts?|messages?|history|input|question|query|contents?"
-    r"|prediction|suffix|documents)"
+    r"|prediction|suffix|documents|args)"
 )
+# These name a prompt if they hold text, and otherwise a host's settings or its own objects.
+_TEXT_OPTION = re.compile(r"(?:\w+_)?(?:text|task|context|request|body|conversation|notes?)")
 
 
 class Redact(RefusingPolicy):
@@ -61,6 +63,7 @@ class Redact(RefusingPolicy):
         self.layers = self._before | self._after
         self.changes_arguments = self._masks and "tool" in self._before
         self.judges_arguments = action == "refuse" and "tool" in self._before
+        self.judges_prompts = enforce and "model" in self._before
 
     def holds_stream_at(self, layer: Layer) -> bool:
         return self.enforce and layer in self._after
@@ -99,7 +102,7 @@ class Redact(RefusingPolicy):
                 ctx.arguments = masked | bound
             return
         ctx.messages = self._cleaned(ctx.messages, self.redactor.redact, Denied)
-        prompts = {key: ctx.options[key] for key in filter(_PROMPT_OPTION.fullmatch, ctx.options)}
+        prompts = {key: value for key, value in ctx.options.items() if _is_prompt(key, value)}
         if (masked := self._cleaned(prompts, self.redactor.redact, Denied)) is not prompts:
             ctx.options = {**ctx.options, **masked}
 
@@ -149,3 +152,8 @@ class Redact(RefusingPolicy):
                 if (part := getattr(error, name)) is not None:
                     setattr(masked, name, self.redactor.redact(part))
         return masked
+
+
+def _is_prompt(option: str, value: object) -> bool:
+    is_text = isinstance(value, str) and _TEXT_OPTION.fullmatch(option)
+    return bool(is_text or _PROMPT_OPTION.fullmatch(option))

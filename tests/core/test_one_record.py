@@ -6,6 +6,7 @@ import pytest
 
 import otelmw
 from otelmw.core.sync_stream import Stream
+from otelmw.policies import Budget, Redact, Retry
 from tests.support.calls import KINDS, as_kind, chat_reply, invoke
 
 
@@ -118,3 +119,76 @@ def test_content_is_captured_only_if_all_ask(seen, outer, inner):
     tool = seen.pipeline(capture_content=inner).tool(lambda text: text)
     seen.pipeline(capture_content=outer).tool(tool)("marker")
     assert ("marker" in seen.exported()) == (outer and inner)
+
+
+PRICES = {"m": otelmw.Price(input=3, output=15)}
+
+
+def open_stream():
+    """As a wrapped client does. The stream costs $0.00045."""
+    chunks = ["a", {"choices": [], "usage": {"prompt_tokens": 100, "completion_tokens": 10}}]
+    return Stream(otelmw.ModelContext(otelmw.current().plan, "m", "x"), lambda ctx: chunks).start()
+
+
+def daily_budget():
+    return Budget(usd=1, per="all", period="day", store="memory://")
+
+
+def test_a_returned_stream_is_held_for_and_then_charged_what_it_cost(seen):
+    budget = daily_budget()
+    ask = seen.pipeline(budget, prices=PRICES).model(open_stream, model="m")
+    stream = ask()
+    assert (budget.balance().spent, budget.balance().held) == (0, 0.061443)
+    list(stream)
+    assert (budget.balance().spent, budget.balance().held) == (0.00045, 0)
+    ask().close()
+    assert (budget.balance().spent, budget.balance().held) == (0.061893, 0)
+
+
+def test_what_was_spent_before_a_returned_stream_is_kept(seen):
+    budget, failures = daily_budget(), [ConnectionError()]
+    pipeline = seen.pipeline(Retry(only=["m"], backoff=0), budget, prices=PRICES)
+
+    @pipeline.model(model="m")
+    def ask():
+        list(open_stream())
+        if failures:
+            raise failures.pop()
+        return open_stream()
+
+    list(ask())
+    assert budget.balance().spent == 0.00135
+    assert seen.metric("otelmw_cost_usd_total") == pytest.approx(0.00135)
+    assert seen.metric("otelmw_unpriced_calls_total") == 0
+
+
+def test_a_returned_stream_that_a_middleware_reads_is_recorded(seen):
+    @otelmw.model_middleware
+    async def read(ctx, call_next):
+        await call_next()
+        ctx.result = list(ctx.result)
+
+    seen.pipeline(read, prices=PRICES).model(open_stream, model="m")()
+    assert [call["cost_usd"] for call in seen.audit] == [pytest.approx(0.00045)]
+    assert seen.metric("otelmw_calls_in_flight") == 0
+
+
+def test_a_reply_that_is_passed_on_is_charged_once(seen):
+    budget = daily_budget()
+    pipeline = seen.pipeline(budget, prices=PRICES)
+    embed = pipeline.model(lambda: chat_reply(model="m"), model="m", operation="embeddings")
+    pipeline.model(lambda: embed(), model="m")()
+    assert budget.balance().spent == 0.0006
+    assert seen.metric("otelmw_tokens_total") == 120
+    assert seen.metric("otelmw_unpriced_calls_total") == 0
+
+
+def test_the_request_that_a_model_function_builds_is_redacted(seen):
+    masking = seen.pipeline(Redact("prompts"))
+    send = masking.model(lambda messages: messages)
+    assert masking.model(lambda name: send(f"{name}@example.com"))("bob") == "[EMAIL]"
+    refusing = seen.pipeline(Redact("prompts", action="refuse"))
+    send = refusing.model(lambda messages: messages)
+    with pytest.raises(otelmw.Denied, match="sensitive_data"):
+        refusing.model(lambda name: send(f"{name}@example.com"))("bob")
+    assert seen.outcomes() == [("unknown", "ok"), ("unknown", "denied")]

@@ -5,6 +5,7 @@ import pytest
 
 import otelmw
 from otelmw import Abort, Denied, Invalid, Pause, Respond, tool_middleware
+from otelmw.policies import Validate
 from tests.support.calls import KINDS, as_kind, chat_reply, invoke
 
 every_kind = pytest.mark.parametrize("kind", KINDS)
@@ -341,3 +342,48 @@ def test_use_binds_until_the_first_call(seen):
         tool()
     with pytest.raises(RuntimeError, match="first call"):
         pipeline.use(swallow)
+
+
+def test_stop_iteration_under_a_policy_is_the_tools_own_failure(seen):
+    def find():
+        return next(iter(()))
+
+    class Hooks(otelmw.ToolHooks):
+        def after_tool(self, ctx, result):
+            told.append(result.reason)
+            return result
+
+    told = []
+    pipeline = seen.pipeline(Validate(), Hooks(), Validate())
+    with pytest.raises(StopIteration):
+        pipeline.tool(find)()
+    result = pipeline.executor(find).execute("find")
+    assert (result.outcome, result.reason) == ("failed", "StopIteration")
+    assert told == ["StopIteration"] * 2
+
+
+@pytest.mark.parametrize(
+    ("members", "raised", "ending"),
+    [
+        ([KeyError(), Abort()], Abort, ("failed", "aborted")),
+        ([Pause(), ExceptionGroup("", [Pause()])], ExceptionGroup, ("paused", None)),
+        ([Pause(), KeyError()], ExceptionGroup, ("failed", "ExceptionGroup")),
+    ],
+)
+def test_a_task_group_hides_no_signal(seen, members, raised, ending):
+    def fan_out(x):
+        raise ExceptionGroup("", members)
+
+    with pytest.raises(raised):
+        work(seen, "async", fan_out)
+    assert [(call["outcome"], call["reason"]) for call in seen.audit] == [ending]
+
+
+def test_a_subclass_of_two_layers_serves_both():
+    class Both(otelmw.ToolMiddleware, otelmw.ModelMiddleware): ...
+
+    class Mixin(otelmw.Middleware): ...
+
+    class One(otelmw.ToolMiddleware, Mixin): ...
+
+    assert (Both.layers, One.layers) == ({"tool", "model"}, {"tool"})

@@ -6,7 +6,9 @@ from dataclasses import dataclass
 import openai
 import pytest
 
+import otelmw
 from otelmw.core.context import ModelContext
+from otelmw.policies import Budget
 from otelmw.policies.estimates import estimate
 
 PROSE = "The invoice was paid in full on the first of May. " * 200  # about 2,400 tokens
@@ -122,3 +124,12 @@ def test_odd_shapes_are_safe():
 )
 def test_maximum_output(options, output):
     assert usage("hi", **options).output_tokens == output
+
+
+def test_a_model_functions_default_maximum_is_what_it_reserves(seen):
+    pipeline = seen.pipeline(Budget(tokens=200, per="request"))
+    ask = pipeline.model(lambda messages, max_tokens=100: max_tokens)
+    with otelmw.request_context():
+        with pytest.raises(otelmw.Denied, match="over_budget"):
+            ask("hi", 500)
+        assert ask("hi") == 100

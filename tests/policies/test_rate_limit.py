@@ -175,3 +175,12 @@ def test_copies_in_nested_pipelines_count_once(seen, store):
 def test_bad_configuration_raises(options):
     with pytest.raises((ValueError, TypeError)):
         RateLimit(**{"rate": "1/minute", "per": "tenant", "store": "memory://", **options})
+
+
+def test_a_sub_agents_calls_count_for_the_agents_above_it(seen, store):
+    pipeline = seen.pipeline(RateLimit("2/minute", per="agent", store=store))
+    work = tool_of(pipeline)
+    helper = pipeline.agent(lambda: reason_of(work), name="helper")
+    boss = pipeline.agent(lambda: [reason_of(work), helper(), helper()], name="boss")
+    assert boss() == ["ok", "ok", "rate_limited"]
+    assert [helper(), helper()] == ["ok", "rate_limited"]  # the refused call did not count

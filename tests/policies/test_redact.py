@@ -221,3 +221,26 @@ def test_an_iterator_inside_a_result_does_not_reach_the_model_unmasked(seen):
     result = seen.pipeline(Redact()).executor(rows).execute("rows")
     assert (result.outcome, result.reason) == ("failed", "unredactable")
     assert "bob" not in result.content
+
+
+@pytest.mark.parametrize("layer", ["agent", "model"])
+def test_a_prompt_is_masked_in_any_usual_parameter(seen, layer):
+    decorate = getattr(seen.pipeline(Redact("prompts")), layer)
+    assert decorate(lambda system, user_text: user_text)("", TEXT) == MASKED
+    assert decorate(lambda *parts: parts)("", TEXT) == ("", MASKED)
+    assert decorate(lambda *args, **kwargs: args)(TEXT) == (MASKED,)
+    own = {"user": "bob@example.com"}
+    assert decorate(lambda messages, context: context)("", own) is own
+
+
+def test_a_view_of_a_dict_is_masked_and_a_coroutine_is_withheld(seen):
+    tool = seen.pipeline(Redact("results")).tool(echo)
+    assert tool({"a": TEXT}.items()) == [("a", MASKED)]
+    assert tool(clean := {"a": "b"}.values()) is clean
+
+    async def later():
+        return TEXT
+
+    with pytest.raises(Rejected, match="coroutine"):
+        tool(pending := later())
+    pending.close()
