@@ -29,7 +29,7 @@ def _instances(module: ModuleType, name: str, wrap: Wrap) -> None:
         for subclass in type.__subclasses__(kind):
             hook(subclass)
 
-    def hook_subclass(kind: Any, **options: Any) -> None:
+    def hook_subclass(kind: Any, /, **options: Any) -> None:
         if construct_subclass is None:
             super(base, kind).__init_subclass__(**options)
         else:
