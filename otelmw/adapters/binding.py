@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Iterable
 
 from otelmw.adapters.coverage import ANY_NAME, Gap, Seam, UnguardedError, unbound
@@ -43,6 +44,14 @@ class Binding:
             self.plan = outer.plan.around(self.plan, outer.plan.observer)
         patterns = dict.fromkeys(self._unguarded.patterns + outer._unguarded.patterns)
         self._unguarded = Globs(patterns, "unguarded")
+
+    def around(self, inner: Binding | None) -> Binding:
+        """The binding of something inside this one's call, which may have one of its own."""
+        if inner is None:
+            return self
+        both = copy.copy(inner)
+        both.merge(self)
+        return both
 
     def adopt(self, seams: Iterable[Seam]) -> None:
         """Raise `UnguardedError` for a gap, and export zeros for the tools."""

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from otelmw.core import onion
 from otelmw.core.context import AgentContext
+from otelmw.core.plan import Plan
 from otelmw.core.signals import Abort, Invalid, Outcome
 from otelmw.tools.calls import requested_call, unknown_call
 
@@ -16,9 +17,22 @@ Ending = tuple[Outcome, str | None]
 Fate = Callable[[str], Ending | None]
 
 
-def awaiting_approval(call_id: str) -> Ending:
-    """The `Fate` of every call that is left when a run pauses."""
-    return "paused", None
+PAUSED: Ending = "paused", None
+CANCELLED: Ending = "cancelled", None
+#: A person has turned the call down.
+NOT_APPROVED: Ending = "denied", "not_approved"
+#: One of the host's own guardrails or hooks has stopped the call.
+STOPPED: Ending = "denied", "guardrail"
+
+
+def answered(*, is_error: bool) -> Ending:
+    """Of a call that the host, or its own middleware, has answered in the tool's place."""
+    return ("failed", "tool_error") if is_error else ("ok", None)
+
+
+def record_unknown(plan: Plan, name: str, call_id: str | None) -> None:
+    """For a host that shows its hook a call to a tool that does not exist."""
+    onion.record(unknown_call(plan, name, call_id=call_id), "invalid", "unknown_tool")
 
 
 class _Call(NamedTuple):

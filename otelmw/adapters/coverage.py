@@ -7,9 +7,10 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
 from otelmw.core.middleware import ABILITIES, Ability, Middleware
-from otelmw.core.signals import Layer
+from otelmw.core.signals import LAYERS, Layer
 
 ANY_NAME = "*"
+CALLS: tuple[Layer, ...] = ("model", "tool")
 
 
 @dataclass(frozen=True)
@@ -42,6 +43,11 @@ class Seam:
         if self.name == ANY_NAME:
             return self.layer in middleware.layers
         return middleware.applies_to(self.layer, self.name)
+
+
+def out_of_reach(why: str, layers: Iterable[Layer] = LAYERS) -> list[Seam]:
+    """The seams of something whose calls, at these layers, no middleware sees."""
+    return [Seam(layer, ANY_NAME, frozenset(), why) for layer in layers]
 
 
 @dataclass(frozen=True)

@@ -23,6 +23,7 @@ from fastmcp.utilities.versions import VersionSpec
 from mcp_types import CallToolResult, InputRequiredResult
 
 from otelmw.adapters.binding import Binding
+from otelmw.adapters.bypassed import PAUSED, Ending, answered
 from otelmw.adapters.coverage import ANY_NAME, Seam
 from otelmw.adapters.mcp import refuse_identity
 from otelmw.adapters.mcp.clients import CLIENT_CALL, guard_calls, guard_session
@@ -162,10 +163,10 @@ class _ServerHook:
         return ctx
 
 
-def _ending(result: object) -> tuple[Outcome, str | None]:
+def _ending(result: object) -> Ending:
     if isinstance(result, InputRequiredToolResult):
-        return "paused", None
-    return ("failed", "tool_error") if getattr(result, "is_error", False) else ("ok", None)
+        return PAUSED
+    return answered(is_error=getattr(result, "is_error", False))
 
 
 async def _next_wrapper(tool: Any, names: set[str]) -> object:

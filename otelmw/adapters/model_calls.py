@@ -13,8 +13,20 @@ from otelmw.core.request import CURRENT
 from otelmw.core.usage import Usage
 from otelmw.cost.hosts import provider_for_host
 
-_DEFAULT_PORTS = {"http": 80, "https": 443}
+DEFAULT_PORTS = {"http": 80, "https": 443}
 _SDK_BASES = ("openai._base_client", "anthropic._base_client")
+# Hosts' names for providers, where they differ from the conventions'.
+_PROVIDERS = {
+    "amazon_bedrock": "aws.bedrock",
+    "azure": "azure.ai.openai",
+    "bedrock": "aws.bedrock",
+    "gemini": "gcp.gemini",
+    "google_genai": "gcp.gemini",
+    "google_vertexai": "gcp.vertex_ai",
+    "sagemaker": "aws.sagemaker",
+    "vertex_ai": "gcp.vertex_ai",
+    "xai": "x_ai",
+}
 
 
 def open_run(
@@ -46,7 +58,9 @@ def open_model_call(
 ) -> ModelContext:
     """A well-known `url` decides the provider, since one client class serves many of them."""
     known, server = _endpoint(url)
-    ctx = ModelContext(plan, model or "unknown", known or provider or "unknown", messages, options)
+    provider = known or provider or "unknown"
+    provider = _PROVIDERS.get(provider, provider)
+    ctx = ModelContext(plan, model or "unknown", provider, messages, options)
     ctx.native, ctx.server = native, server
     return ctx
 
@@ -56,8 +70,19 @@ def _endpoint(url: str) -> tuple[str | None, tuple[str, int | None] | None]:
     parts = urlsplit(url)
     if not parts.hostname:
         return None, None
-    port = parts.port or _DEFAULT_PORTS.get(parts.scheme)
+    port = parts.port or DEFAULT_PORTS.get(parts.scheme)
     return provider_for_host(parts.hostname), (parts.hostname, port)
+
+
+def split_provider(name: str) -> tuple[str | None, str]:
+    """(provider, model), from the `provider/model` of a class that serves many providers."""
+    provider, slash, model = name.partition("/")
+    return (provider, model) if slash else (None, name)
+
+
+def requested_tier(tier: object) -> object:
+    """For a reply that does not say which service tier billed it. `auto` names none."""
+    return tier if tier in ("flex", "priority") else None
 
 
 def reported_usage(

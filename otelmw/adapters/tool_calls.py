@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from typing import Any
 
 from otelmw.adapters.coverage import Seam
@@ -65,6 +65,14 @@ def hosted_tool(name: str, agent: str = "") -> Seam:
     return Seam(
         "tool", name, frozenset(), "the model's provider runs this tool", agent, hosted=True
     )
+
+
+def hosted_name(tool: object) -> str:
+    """The name of a provider's tool, from its entry in a request. Gemini's have only a key."""
+    fields = tool if isinstance(tool, Mapping) else getattr(tool, "__dict__", {})
+    keys = (key for key, value in fields.items() if value is not None)
+    names = (*map(fields.get, ("name", "server_label", "type")), *keys)
+    return str(next(filter(None, names), "unknown"))
 
 
 def external_tool(name: str, agent: str = "") -> Seam:

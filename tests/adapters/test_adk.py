@@ -310,6 +310,14 @@ async def test_a_call_that_a_callback_answers_or_breaks_is_recorded(guard, seen)
     assert seen.outcomes("tool") == [("refund", "ok"), ("refund", "failed")]
 
 
+async def test_a_callbacks_error_result_is_failed(guard, seen):
+    def closed(tool, args, tool_context):
+        return {"error": "The books are closed."}
+
+    await ask(guard(llm("finance", REFUND, "No.", tools=[refund], before_tool_callback=closed)))
+    assert seen.outcomes("tool") == [("refund", "failed")]
+
+
 async def test_an_error_callback_cannot_swallow_an_abort(guard):
     def swallow(**given):
         return {"result": "fine"}

@@ -358,7 +358,7 @@ def test_calls_that_the_host_ends_are_recorded(by, server, build, seen):
         agent.add_middleware(ExecuteToolStage, cache)
     server.script = [call(REFUND, ("no such tool!", {})), say("Done.")]
     agent("Go.")
-    ending = ("ok", None) if by == "middleware" else ("denied", "host_hook")
+    ending = ("ok", None) if by == "middleware" else ("denied", "guardrail")
     assert ends(seen) == [ending, ("invalid", "unknown_tool")]
 
 
@@ -572,6 +572,24 @@ async def test_middleware_can_replay_a_model_reply(mode, server, build, seen):
     replies, agent = [], seen.pipeline(cache).wrap(build())
     assert [str(await final(agent, mode)) for _ in range(2)] == ["ok\n"] * 2
     assert (len(server.requests), seen.metric("otelmw_tokens_total")) == (1, 120)
+
+
+def test_tool_policies_pass_over_a_swarms_handoff_alone(server, build, seen):
+    @tool
+    def handoff_to_agent(agent_name: str, message: str) -> str:
+        """Hand over."""
+
+    handoff = call(("handoff_to_agent", {"agent_name": "auditor", "message": "Yours."}))
+    server.script = [handoff, say(), call(REFUND), say(), handoff, say()]
+    pipeline = seen.pipeline(policies.Authorize(lambda ctx: False))
+    with otelmw.request_context(user="u1"):
+        pipeline.wrap(Swarm([build(), build("auditor")]))("Go.")
+        pipeline.wrap(build(tools=[handoff_to_agent]))("Go.")
+    assert seen.outcomes("tool") == [
+        ("handoff_to_agent", "ok"),
+        ("refund", "denied"),
+        ("handoff_to_agent", "denied"),
+    ]
 
 
 def test_a_failed_swarm_is_failed(server, build, seen):

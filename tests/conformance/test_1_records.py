@@ -231,10 +231,16 @@ async def test_wrapped_twice(host, books, seen, case):
     assert host.driver.tools_only or seen.tree() == ONE_TOOL
 
 
-@check("Wrapped twice, recorded once", tool_layer=True, needs="local_tools")
-async def test_decorated_tool(host, books):
+@check(
+    "Wrapped twice, recorded once",
+    tool_layer=True,
+    needs="local_tools",
+    cases=["same_name", "other_name"],
+)
+async def test_decorated_tool(host, books, case):
     pipeline = host.pipeline()
-    tool = pipeline.tool(books.get_invoice, cost=0.25)
+    name = "get_invoice" if case == "same_name" else "look_up"
+    tool = pipeline.tool(books.get_invoice, name=name, cost=0.25)
     host.script(call(GET), say("Paid."))
     await host.ask(host.driver.wrap(pipeline, host.build([tool])))
     assert host.outcomes("tool") == ["ok"]

@@ -11,6 +11,7 @@ from google.adk.runners import Runner
 from otelmw.adapters.adk import hooks, spans, structure
 from otelmw.adapters.binding import Binding
 from otelmw.adapters.coverage import Seam
+from otelmw.adapters.hosts import UnsupportedError
 from otelmw.telemetry.twins import declare_twins
 
 
@@ -30,7 +31,7 @@ def seams(target: Any) -> Iterator[Seam]:
 
 def wrap(target: Any, binding: Binding) -> Any:
     if not hasattr(BaseAgent, "_run_with_lifecycle"):
-        raise TypeError("this version of google-adk runs agents in a way that cannot be guarded")
+        raise UnsupportedError("This version of ADK has no BaseAgent._run_with_lifecycle.")
     if isinstance(target, Runner):
         hooks.guard_runner(target, binding)
     else:

@@ -5,7 +5,6 @@ ADK copies agents freely, so an agent's hooks are plain functions that learn the
 
 from __future__ import annotations
 
-import copy
 import functools
 from collections.abc import Callable, Generator
 from contextlib import closing
@@ -99,7 +98,8 @@ def _add_plugin(manager: PluginManager) -> None:
 def _run_agent(invocation: InvocationContext, body: Any) -> Any:
     agent, outer = body.__self__, RUN.get()
     run = functools.partial(type(agent)._run_with_lifecycle, agent)
-    if (binding := _binding(agent, outer)) is None:
+    own = Binding.on(agent)
+    if (binding := own if outer is None else outer.binding.around(own)) is None:
         return run(invocation, body)
     _add_plugin(invocation.plugin_manager)
     gaps = structure.foreign_gaps(agent)
@@ -124,17 +124,6 @@ def _run_agent(invocation: InvocationContext, body: Any) -> Any:
         guarded.refuse_if_named(ctx, structure.unheld(agent.name))
     with spans.under_tool(ctx.parent):
         return guarded.events(invocation.run_config)
-
-
-def _binding(agent: BaseAgent, outer: Run | None) -> Binding | None:
-    own = Binding.on(agent)
-    if outer is None:
-        return own
-    if own is None:
-        return outer.binding
-    both = copy.copy(own)
-    both.merge(outer.binding)
-    return both
 
 
 def _is_root(agent: BaseAgent, outer: Run) -> bool:
@@ -196,8 +185,8 @@ class _Plugin(BasePlugin):
                 _hook_members(delegate)
             tools.announce(run, tool, tool_args, tool_context)
 
-    async def after_tool_callback(self, *, tool_context: Any, **others: Any) -> None:
-        tools.conclude(tool_context)
+    async def after_tool_callback(self, *, tool_context: Any, result: Any, **others: Any) -> None:
+        tools.conclude(tool_context, result)
 
     def __reduce__(self) -> str:
         return "_PLUGIN"  # a copy of a runner must not get a second one

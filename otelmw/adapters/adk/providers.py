@@ -10,7 +10,7 @@ from google.adk.models.llm_response import LlmResponse
 from google.adk.utils.variant_utils import GoogleLLMVariant, get_google_llm_variant
 
 from otelmw.adapters.adk.structure import by_class
-from otelmw.adapters.model_calls import reported_usage
+from otelmw.adapters.model_calls import reported_usage, requested_tier, split_provider
 from otelmw.core.usage import Usage
 
 _GEMINI, _VERTEX, _PREFIXED = "gcp.gemini", "gcp.vertex_ai", "prefixed"
@@ -23,22 +23,13 @@ _PROVIDERS = {
     "OpenAILlm": "openai",
     "OpenAIResponsesLlm": "openai",
 }
-_TIERS = {"flex": "flex", "priority": "priority"}
-_LITELLM_PREFIXES = {
-    "azure": "azure.ai.openai",
-    "bedrock": "aws.bedrock",
-    "gemini": _GEMINI,
-    "vertex_ai": _VERTEX,
-    "xai": "x_ai",
-}
 
 
 def describe(model: BaseLlm, name: str) -> tuple[str | None, str, str]:
     """(provider, model name, URL). It builds no client, as that would look up credentials."""
     provider = by_class(_PROVIDERS, model)
     if provider == _PREFIXED:
-        prefix, _, name = name.partition("/") if "/" in name else ("", "", name)
-        provider = _LITELLM_PREFIXES.get(prefix, prefix)
+        provider, name = split_provider(name)
     elif provider in (_GEMINI, _VERTEX):
         if name.startswith("projects/") or get_google_llm_variant() == GoogleLLMVariant.VERTEX_AI:
             provider = _VERTEX
@@ -66,7 +57,7 @@ def usage(response: LlmResponse, request: LlmRequest) -> Usage | None:
         cache_audio_read_tokens=_tokens(counts.cache_tokens_details, "AUDIO"),
         output_audio_tokens=_tokens(counts.candidates_tokens_details, "AUDIO"),
         output_image_tokens=_tokens(counts.candidates_tokens_details, "IMAGE"),
-        service_tier=_TIERS.get(getattr(tier, "value", tier)),
+        service_tier=requested_tier(getattr(tier, "value", tier)),
     )
 
 

@@ -15,7 +15,7 @@ from google.adk.events import Event
 from google.genai import types
 
 from otelmw.adapters.binding import Binding
-from otelmw.adapters.bypassed import Ending, Requested
+from otelmw.adapters.bypassed import CANCELLED, PAUSED, Ending, Requested
 from otelmw.adapters.coverage import Seam
 from otelmw.core.async_stream import AsyncStream
 from otelmw.core.context import AgentContext, Context
@@ -123,7 +123,7 @@ class Run:
         """Of a call that ADK began and did not finish, as when a callback raises."""
         if isinstance(error := sys.exception(), Exception):
             return "failed", type(error).__name__
-        return "paused" if self._waiting else "cancelled", None
+        return PAUSED if self._waiting else CANCELLED
 
     def _is_last(self, event: Event) -> bool:
         return event is self._answer and isinstance(self.agent, LlmAgent)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from contextlib import suppress
 from types import FunctionType
 from typing import Any
 
@@ -14,18 +13,18 @@ from google.adk.tools.base_tool import BaseTool
 from google.adk.tools.base_toolset import BaseToolset
 from google.adk.workflow import BaseNode, FunctionNode, Workflow
 
-from otelmw.adapters.coverage import ANY_NAME, Seam
+from otelmw.adapters.coverage import ANY_NAME, CALLS, Seam, out_of_reach
+from otelmw.adapters.discovery import reachable, variables_of
 from otelmw.adapters.tool_calls import hosted_tool
 from otelmw.core.middleware import ABILITIES
-from otelmw.core.signals import LAYERS, Layer
+from otelmw.core.signals import Layer
 
 #: The tool name under which a code executor's runs are recorded.
 EXECUTE_CODE = "execute_code"
 
-_CALLS: tuple[Layer, ...] = ("model", "tool")
 LIVE = tuple(
     Seam(layer, ANY_NAME, frozenset(), "only in live mode, which is one open stream", on_use=True)
-    for layer in _CALLS
+    for layer in CALLS
 )
 
 # Classes go by name, since importing some of them needs packages that ADK leaves optional.
@@ -38,11 +37,11 @@ _HOSTED = {
     "VertexAiSearchTool": "retrieval",
 }
 _CALLS_OF_THEIR_OWN: dict[str, tuple[Layer, ...]] = {
-    "AntigravityAgent": _CALLS,
+    "AntigravityAgent": CALLS,
     "ClassifierNode": ("model",),
-    "LangGraphAgent": _CALLS,
-    "ManagedAgent": _CALLS,
-    "RemoteA2aAgent": _CALLS,
+    "LangGraphAgent": CALLS,
+    "ManagedAgent": CALLS,
+    "RemoteA2aAgent": CALLS,
 }
 _LOCAL_FIELDS = ("function_declarations", "computer_use")
 _SEQUENCERS = (SequentialAgent, ParallelAgent, LoopAgent)
@@ -58,37 +57,23 @@ def by_class(table: dict[str, Any], instance: object) -> Any:
 
 def members(root: BaseNode) -> list[BaseNode]:
     """`root`, and every agent and workflow node that can be reached from it."""
-    found, seen = [root], {id(root)}
-    for member in found:
-        for inner in _inside(member):
-            if isinstance(inner, BaseNode) and id(inner) not in seen:
-                seen.add(id(inner))
-                found.append(inner)
-    return found
+    return reachable(root, _inside)
 
 
 def _inside(member: BaseNode) -> Iterator[object]:
     if isinstance(member, Workflow):
-        yield from member.graph.nodes if member.graph else ()
+        yield from map(delegate, member.graph.nodes if member.graph else ())
     elif isinstance(member, FunctionNode):
-        yield from map(delegate, _named_by(member._unwrapped_func))
+        if isinstance(function := member._unwrapped_func, FunctionType):
+            yield from map(delegate, variables_of(function))  # it may pass them to `run_node`
     elif type(member) is LlmAgent:
         yield from member.sub_agents
-        yield from filter(None, map(delegate, member.tools))
+        yield from map(delegate, member.tools)
     else:  # a subclass may keep its agents in any field
         for name, value in {**vars(member), **(member.__pydantic_private__ or {})}.items():
             if name != "parent_agent":
                 held = value.values() if isinstance(value, dict) else value
                 yield from map(delegate, held if isinstance(value, dict | list) else [value])
-
-
-def _named_by(function: object) -> Iterator[object]:
-    """What a function refers to, and so may pass to `run_node`."""
-    if isinstance(function, FunctionType):
-        yield from map(function.__globals__.get, function.__code__.co_names)
-        for cell in function.__closure__ or ():
-            with suppress(ValueError):  # not yet assigned
-                yield cell.cell_contents
 
 
 def delegate(tool: object) -> BaseNode | None:
@@ -121,14 +106,12 @@ def unseen(name: str) -> Seam:
 
 
 def latecomer(name: str) -> list[Seam]:
-    why = f"{name} was added after its parent was wrapped; wrap the parent again"
-    return [Seam(layer, ANY_NAME, frozenset(), why) for layer in LAYERS]
+    return out_of_reach(f"{name} was added after its parent was wrapped; wrap the parent again")
 
 
 def foreign_gaps(member: object) -> list[Seam]:
     why = f"a {type(member).__name__} makes its calls outside ADK"
-    layers = by_class(_CALLS_OF_THEIR_OWN, member) or ()
-    return [Seam(layer, ANY_NAME, frozenset(), why) for layer in layers]
+    return out_of_reach(why, by_class(_CALLS_OF_THEIR_OWN, member) or ())
 
 
 def _models(agent: LlmAgent) -> Iterator[Seam]:

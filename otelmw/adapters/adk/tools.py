@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
 from typing import Any
 
 from google.adk.agents import BaseAgent
@@ -12,12 +11,13 @@ from google.adk.tools.base_tool import BaseTool
 
 from otelmw.adapters.adk import structure
 from otelmw.adapters.adk.runs import RUN, RUNS_AGENTS, Run
-from otelmw.adapters.bypassed import Requested
+from otelmw.adapters.bypassed import NOT_APPROVED, PAUSED, Requested, answered, record_unknown
+from otelmw.adapters.hooks import intercept
 from otelmw.adapters.tool_calls import acall_tool, call_tool, turned_down
 from otelmw.core import onion
 from otelmw.core.context import Schema, ToolContext
 from otelmw.core.request import current
-from otelmw.tools.calls import requested_call, unknown_call
+from otelmw.tools.calls import requested_call
 from otelmw.tools.result import as_text
 
 _CALL = "_otelmw_call"
@@ -31,32 +31,21 @@ def announce(run: Run, tool: BaseTool, arguments: dict[str, Any], context: Any) 
     """ADK is about to offer this call to its callbacks, and then perhaps to run it."""
     kind = type(tool).__name__
     if type(tool) is BaseTool:  # what ADK makes up for a name that it does not know
-        unknown = unknown_call(run.ctx.plan, tool.name, call_id=context.function_call_id)
-        onion.record(unknown, "invalid", "unknown_tool")
+        record_unknown(run.ctx.plan, tool.name, context.function_call_id)
     elif kind not in _ANSWERS:
         vars(context)[_CALL] = _ToolCall(run, tool, arguments, context)
         if kind != _HANDOFF:
-            _hook(tool, "run_async", _run_tool)
+            intercept(tool, "run_async", _run_tool)
 
 
-def conclude(context: Any) -> None:
+def conclude(context: Any, result: object) -> None:
     if (call := vars(context).pop(_CALL, None)) is not None:
-        call.conclude()
+        call.conclude(result)
 
 
 def hook_code_executor(agent: BaseAgent) -> None:
     if (executor := getattr(agent, "code_executor", None)) is not None:
-        _hook(executor, "execute_code", _execute_code)
-
-
-def _hook(owner: object, name: str, hook: Callable[..., Any]) -> None:
-    """Route a method of one object through `hook(owner, method, ...)`."""
-    method = getattr(owner, name)
-    if getattr(method, "func", None) is hook:
-        if method.args[0] is owner:
-            return
-        method = getattr(type(owner), name).__get__(owner)  # it is a copy, with the original's hook
-    vars(owner)[name] = functools.partial(hook, owner, method)
+        intercept(executor, "execute_code", _execute_code)
 
 
 async def _run_tool(tool: BaseTool, method: Any, *, args: dict[str, Any], tool_context: Any) -> Any:
@@ -79,17 +68,17 @@ class _ToolCall:
         invoke = functools.partial(self._invoke, method)
         return await acall_tool(self._open(arguments), invoke, lambda text: {"error": text})
 
-    def conclude(self) -> None:
+    def conclude(self, result: object) -> None:
         """Record a call that ended before the tool: a handoff, or an answer from a callback."""
         if self._has_run:
             return
         ctx, confirmation = self._open(self._arguments), self._context.tool_confirmation
         if self._waits():
-            onion.record(ctx, "paused")
+            onion.record(ctx, *PAUSED)
         elif confirmation is not None and not confirmation.confirmed:
-            onion.record(ctx, "denied", "not_approved")
+            onion.record(ctx, *NOT_APPROVED)
         else:
-            onion.record(ctx, "ok")
+            onion.record(ctx, *answered(is_error=bool(_error_in(result))))
 
     def _open(self, arguments: dict[str, Any]) -> ToolContext:
         tool, run = self.tool, self._run.ctx
@@ -121,7 +110,7 @@ class _ToolCall:
         result = await method(args=ctx.arguments, tool_context=self._context)
         if self._waits():
             ctx.mark("paused")
-        elif isinstance(result, dict) and (error := result.get("error")):
+        elif error := _error_in(result):
             if isinstance(error, str) and error.startswith(f"Invoking `{ctx.name}()` failed"):
                 raise turned_down(ctx, result)
             ctx.mark("failed", "tool_error")
@@ -131,6 +120,10 @@ class _ToolCall:
         actions = self._context.actions
         is_unconfirmed = self._id in actions.requested_tool_confirmations
         return is_unconfirmed or self._id in actions.requested_auth_configs
+
+
+def _error_in(result: object) -> object:
+    return result.get("error") if isinstance(result, dict) else None
 
 
 def _execute_code(

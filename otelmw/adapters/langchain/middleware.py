@@ -15,7 +15,7 @@ from otelmw.adapters.binding import Binding
 from otelmw.adapters.coverage import ANY_NAME, Seam
 from otelmw.adapters.langchain import backstop, checkpoints
 from otelmw.adapters.langchain.scope import Scope, active_scope
-from otelmw.core.request import current
+from otelmw.adapters.scope import current_run
 
 _RUN = Seam("agent", ANY_NAME, frozenset(), "create_agent's middleware cannot span a run; use wrap")
 
@@ -48,14 +48,14 @@ class PipelineMiddleware(AgentMiddleware):
 
     @contextmanager
     def _scope(self, member: object, tools: Iterable[Any], config: Any) -> Iterator[None]:
-        if getattr(current(), "run", None) is None:
+        if current_run() is None:
             self._binding.adopt([_RUN])
         backstop.guard(member)
         config["callbacks"].add_handler(backstop.BACKSTOP)  # later middleware may swap `member`
         if (outer := active_scope()) is None:
             scope = Scope(self._binding, set())
         else:
-            scope = dataclasses.replace(outer, binding=outer.around(self._binding))
+            scope = dataclasses.replace(outer, binding=outer.binding.around(self._binding))
         scope.tools = scope.tools | {tool.name for tool in tools if isinstance(tool, BaseTool)}
         with scope.entered():
             yield

@@ -17,15 +17,6 @@ from otelmw.tools.result import as_text
 _LIMITS = ("max_tokens", "max_output_tokens")
 _URLS = ("openai_api_base", "azure_endpoint", "anthropic_api_url", "base_url")
 _CLIENTS = ("root_client", "root_async_client", "_client", "_async_client")
-# Where LangChain's name for a provider differs from the conventions'.
-_PROVIDERS = {
-    "amazon_bedrock": "aws.bedrock",
-    "azure": "azure.ai.openai",
-    "google_genai": "gcp.gemini",
-    "google_vertexai": "gcp.vertex_ai",
-    "mistral": "mistral_ai",
-    "xai": "x_ai",
-}
 
 
 class ModelCall:
@@ -35,11 +26,10 @@ class ModelCall:
         fields, described = vars(model), model._get_ls_params(**options)
         #: The model's own settings that middleware reads among the options.
         self._preset = {key: fields[key] for key in _LIMITS if fields.get(key) is not None}
-        provider = described.get("ls_provider")
         self.ctx = ctx = open_model_call(
             scope.binding.plan,
             described.get("ls_model_name"),
-            _PROVIDERS.get(provider, provider),
+            described.get("ls_provider"),
             list(messages),
             self._preset | options,
             url=_url(fields),

@@ -8,7 +8,7 @@ from typing import Any
 
 from langchain_core.messages import ToolMessage
 
-from otelmw.adapters.bypassed import Ending, Requested
+from otelmw.adapters.bypassed import PAUSED, Ending, Requested, answered
 from otelmw.adapters.langchain import structure
 from otelmw.adapters.langchain.scope import Scope
 
@@ -53,6 +53,5 @@ def _fate(scope: Scope, messages: Sequence[Any], call_id: str) -> Ending | None:
         return None  # structured output, which only looks like a tool call
     for message in reversed(messages):
         if isinstance(message, ToolMessage) and message.tool_call_id == call_id:
-            # The host's own middleware answered it.
-            return ("failed", "tool_error") if message.status == "error" else ("ok", None)
-    return ("paused", None) if scope.paused else None
+            return answered(is_error=message.status == "error")
+    return PAUSED if scope.paused else None

@@ -58,7 +58,7 @@ def _binding_for(graph: Any) -> Binding | None:
     if outer.starting:
         outer.starting = False
         return None
-    return outer.around(own)
+    return outer.binding.around(own)
 
 
 class _Run:

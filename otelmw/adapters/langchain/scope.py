@@ -11,8 +11,8 @@ from typing import Any
 from langgraph.errors import GraphBubbleUp
 
 from otelmw.adapters.binding import Binding
+from otelmw.adapters.scope import in_middleware
 from otelmw.core.context import AgentContext
-from otelmw.core.request import CURRENT
 from otelmw.core.signals import Abort, Pause
 
 _SCOPE: ContextVar[Scope | None] = ContextVar("otelmw.langchain", default=None)
@@ -39,15 +39,6 @@ class Scope:
         finally:
             _SCOPE.reset(token)
 
-    def around(self, inner: Binding | None) -> Binding:
-        """The binding of a graph inside this scope, which may have one of its own."""
-        if inner is None:
-            return self.binding
-        both = Binding(inner.plan)
-        both.merge(inner)
-        both.merge(self.binding)
-        return both
-
     @contextmanager
     def escaping(self) -> Iterator[None]:
         try:
@@ -63,7 +54,4 @@ class Escape(GraphBubbleUp):
 
 
 def active_scope() -> Scope | None:
-    ctx = CURRENT.get()
-    if ctx is not None and not (ctx.running or ctx.ended):
-        return None  # a middleware's own calls would pass through that middleware without end
-    return _SCOPE.get()
+    return None if in_middleware() else _SCOPE.get()

@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 import inspect
 from collections.abc import Collection, Iterable, Iterator
-from contextlib import suppress
 from types import FunctionType, MethodType
 from typing import Any
 
@@ -16,8 +15,9 @@ from langgraph.prebuilt import ToolNode
 from langgraph.pregel import Pregel
 from langgraph.pregel.protocol import PregelProtocol
 
-from otelmw.adapters.coverage import ANY_NAME, Seam
-from otelmw.adapters.tool_calls import hosted_tool
+from otelmw.adapters.coverage import ANY_NAME, CALLS, Seam, out_of_reach
+from otelmw.adapters.discovery import closure_of, globals_of
+from otelmw.adapters.tool_calls import hosted_name, hosted_tool
 
 _FUNCTION_TYPES = ("function", "custom", "namespace")
 _FUNCTION_KEYS = frozenset({"name", "function_declarations", "toolSpec", "cachePoint"})
@@ -44,8 +44,7 @@ def seams(member: Any, graph: Any) -> Iterator[Seam]:
     elif isinstance(member, PregelProtocol):
         why = f"{member.get_name()} is a remote graph"
         yield Seam("agent", member.get_name(), frozenset(), why)
-        yield Seam("model", ANY_NAME, frozenset(), why)
-        yield Seam("tool", ANY_NAME, frozenset(), why)
+        yield from out_of_reach(why, CALLS)
     elif isinstance(member, BaseChatModel):
         yield Seam("model", member._get_ls_params().get("ls_model_name") or ANY_NAME)
     elif isinstance(member, BaseLLM):
@@ -55,7 +54,7 @@ def seams(member: Any, graph: Any) -> Iterator[Seam]:
     elif isinstance(member, RunnableBinding):
         yield from hosted_tools(member.kwargs.get("tools") or (), tool_names(graph), graph.name)
     elif isinstance(member, FunctionType) and member.__module__ == "langchain.agents.factory":
-        offered = _closure(member).get("default_tools", ())
+        offered = closure_of(member).get("default_tools", ())
         yield from hosted_tools(offered, tool_names(graph), graph.name)
 
 
@@ -85,18 +84,10 @@ def _inside(member: Any) -> Iterable[Any]:
 
 def _named_by(function: FunctionType) -> list[Any]:
     """What a function refers to, less the functions of other modules."""
-    named = map(function.__globals__.get, function.__code__.co_names)
+    named = globals_of(function)
     home = function.__module__
     own = (each for each in named if not inspect.isfunction(each) or each.__module__ == home)
-    return [*_closure(function).values(), *own]
-
-
-def _closure(function: FunctionType) -> dict[str, Any]:
-    found = {}
-    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
-        with suppress(ValueError):  # not assigned yet
-            found[name] = cell.cell_contents
-    return found
+    return [*closure_of(function).values(), *own]
 
 
 def tool_names(graph: Any) -> set[str]:
@@ -116,15 +107,10 @@ def declared_names(tool: Any) -> Collection[str]:
 
 def hosted_tools(tools: Iterable[Any], local: Collection[str], agent: str) -> list[Seam]:
     """Some tools that a provider defines, such as a shell, run in the graph all the same."""
-    names = [_hosted_name(tool) for tool in tools if isinstance(tool, dict) and _is_built_in(tool)]
+    names = [hosted_name(tool) for tool in tools if isinstance(tool, dict) and _is_built_in(tool)]
     return [hosted_tool(name, agent) for name in names if name not in local]
 
 
 def _is_built_in(tool: dict[str, Any]) -> bool:
     kind = tool.get("type")
     return kind not in _FUNCTION_TYPES if kind else _FUNCTION_KEYS.isdisjoint(tool)
-
-
-def _hosted_name(tool: dict[str, Any]) -> str:
-    names = (*map(tool.get, ("name", "server_label", "type")), *tool)
-    return str(next(filter(None, names), "unknown"))

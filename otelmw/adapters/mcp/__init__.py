@@ -52,8 +52,11 @@ def wrap(target: Any, binding: Binding, *, identity: IdentityFunction | None = N
         return target
     if own := binding.claim(target):
         _guard_client(target, own)
-    with suppress(RuntimeError):  # it is not connected yet
-        guard_session(target.session, binding)
+    try:
+        session = target.session
+    except RuntimeError:  # it is not connected yet
+        return target
+    guard_session(session, binding)
     return target
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 from collections.abc import Iterable
 from typing import Any
 
@@ -49,8 +48,7 @@ def wrap(target: Any, binding: Binding, *, agents: Iterable[Agent[Any]] = ()) ->
         held.merge(binding)
         return target
     bases = (base,) if issubclass(base, _Guarded) else (_Guarded, base)
-    own = copy.copy(getattr(base, "_otelmw_binding", binding))  # a subclass keeps its base's guards
-    own.merge(binding)
+    own = binding.around(getattr(base, "_otelmw_binding", binding))  # it keeps its base's guards
     guarded = type(base.__name__, bases, {"_otelmw_binding": own})
     if target is base:
         return guarded

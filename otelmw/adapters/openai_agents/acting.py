@@ -13,7 +13,7 @@ from agents.run_internal.agent_tool_configuration import _current_run
 from opentelemetry import trace
 
 from otelmw.adapters.binding import Binding
-from otelmw.adapters.bypassed import Ending, Fate, Requested
+from otelmw.adapters.bypassed import NOT_APPROVED, STOPPED, Ending, Fate, Requested, answered
 from otelmw.adapters.model_calls import open_run
 from otelmw.adapters.tool_calls import ErrorForm, acall_tool
 from otelmw.core import onion
@@ -90,8 +90,8 @@ class Run:
     def answered_by_host(self, call_id: str) -> Ending:
         """The fate of a call that the run has moved on from, though no tool ran."""
         if call_id in self.handoffs:
-            return "ok", None
-        return "denied", "not_approved" if call_id in self.resumed else "guardrail"
+            return answered(is_error=False)
+        return NOT_APPROVED if call_id in self.resumed else STOPPED
 
     async def begin_model_call(self, messages: list[Any]) -> None:
         self.settle(self.answered_by_host)
@@ -170,7 +170,7 @@ class Part:
 RUN: ContextVar[Run | None] = ContextVar("otelmw_openai_agents_run", default=None)
 
 
-def current_run() -> Run | None:
+def active_run(subject: object) -> Run | None:
     """None also in a plain run that a guardrail or a hook starts, which may share our objects."""
     run = RUN.get()
     if run is None or (hosts_run := _current_run.get()) is None:

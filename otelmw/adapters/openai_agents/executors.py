@@ -9,8 +9,8 @@ from typing import Any
 
 import agents as sdk
 
-from otelmw.adapters.openai_agents.acting import Run
-from otelmw.adapters.openai_agents.hooks import hook
+from otelmw.adapters.hooks import hook
+from otelmw.adapters.openai_agents.acting import Run, active_run
 from otelmw.adapters.tool_calls import ErrorForm
 from otelmw.core.context import ToolContext
 from otelmw.tools.calls import requested_call
@@ -18,13 +18,13 @@ from otelmw.tools.calls import requested_call
 
 def guard(tool: object) -> None:
     if isinstance(tool, sdk.CustomTool):
-        hook(tool, "on_invoke_tool", _custom, tool)
+        hook(tool, "on_invoke_tool", _custom, active_run)
     elif isinstance(tool, sdk.ShellTool | sdk.LocalShellTool) and tool.executor is not None:
-        hook(tool, "executor", _shell, tool)
+        hook(tool, "executor", _shell, active_run)
     elif isinstance(tool, sdk.ApplyPatchTool):
         for name in ("create_file", "update_file", "delete_file"):
             if hasattr(tool.editor, name):
-                hook(tool.editor, name, _patch, tool)
+                hook(tool.editor, name, _patch, active_run, tool)
 
 
 def guard_waiting(state: sdk.RunState[Any]) -> None:

@@ -9,10 +9,10 @@ from typing import Any
 
 import agents as sdk
 
-from otelmw.adapters.model_calls import leave_retries_to_pipeline, open_model_call
+from otelmw.adapters.hooks import hook
+from otelmw.adapters.model_calls import leave_retries_to_pipeline, open_model_call, split_provider
 from otelmw.adapters.openai_agents import answers, structure
-from otelmw.adapters.openai_agents.acting import RUN, Run
-from otelmw.adapters.openai_agents.hooks import hook
+from otelmw.adapters.openai_agents.acting import RUN, Run, active_run
 from otelmw.core import onion
 from otelmw.core.async_stream import AsyncStream
 from otelmw.core.context import ModelContext
@@ -29,12 +29,12 @@ _ENDS = frozenset({"response.completed", "response.incomplete"})
 
 def guard(model: object) -> None:
     if isinstance(model, sdk.Model):
-        hook(model, "get_response", _get_response, model)
-        hook(model, "stream_response", _stream_response, model)
+        hook(model, "get_response", _get_response, active_run)
+        hook(model, "stream_response", _stream_response, active_run)
 
 
 def guard_provider(provider: object) -> None:
-    hook(provider, "get_model", _get_model, provider)
+    hook(provider, "get_model", _get_model, active_run)
 
 
 def _get_model(run: Run, provider: object, get_model: Any, *args: Any, **kwargs: Any) -> Any:
@@ -90,7 +90,8 @@ class _ModelCall:
         options = {name: settings[name] for name in _SETTINGS if settings[name] is not None}
         options.update(instructions=request["system_instructions"], tools=request["tools"])
         is_openai = isinstance(model, _OPENAI_MODELS)
-        provider, name = _names(model, is_openai)
+        name = structure.model_name(model) or ""
+        provider, name = ("openai", name) if is_openai else split_provider(name)
         url = model._client.base_url if is_openai else getattr(model, "base_url", None)
         messages = request["input"] if run.part is None else run.part.edited(request["input"])
         ctx = open_model_call(
@@ -150,15 +151,6 @@ class _ModelCall:
             run.expect(call.call_id, name, getattr(call, "arguments", None), known)
             if name in handoffs:
                 run.handoffs.add(call.call_id)
-
-
-def _names(model: Any, is_openai: bool) -> tuple[str | None, str | None]:
-    """(provider, model). Models that serve many providers are named `provider/model`."""
-    name = structure.model_name(model)
-    if is_openai:
-        return "openai", name
-    provider, slash, rest = (name or "").partition("/")
-    return (provider, rest) if slash else (None, name)
 
 
 def _completion_id(output: list[Any]) -> str | None:

@@ -1,4 +1,8 @@
-"""Hooks each agent that a run comes to, with its model, tools and handoffs."""
+"""Hooks each agent that a run comes to, with its model, tools and handoffs.
+
+The SDK has no middleware, and tells agents and tools apart by identity, so guarded copies would
+not survive a `RunState` or `as_tool`.
+"""
 
 from __future__ import annotations
 
@@ -8,15 +12,15 @@ from typing import Any
 import agents as sdk
 from agents._public_agent import get_public_agent
 
+from otelmw.adapters.hooks import hook
 from otelmw.adapters.openai_agents import executors, models, tools
-from otelmw.adapters.openai_agents.acting import Run
-from otelmw.adapters.openai_agents.hooks import hook
+from otelmw.adapters.openai_agents.acting import Run, active_run
 
 
 def guard_agent(agent: Any) -> Any:
-    hook(agent, "get_all_tools", _begin_turn, agent)
+    hook(agent, "get_all_tools", _begin_turn, active_run)
     if type(agent) is not sdk.Agent:
-        hook(agent, "clone", _clone, agent)
+        hook(agent, "clone", _clone, active_run)
     return agent
 
 
@@ -36,7 +40,7 @@ async def _begin_turn(
         (tools if isinstance(tool, sdk.FunctionTool) else executors).guard(tool)
     for handoff in agent.handoffs:
         if isinstance(handoff, sdk.Handoff):
-            hook(handoff, "on_invoke_handoff", _hand_off, handoff)
+            hook(handoff, "on_invoke_handoff", _hand_off, active_run)
         elif isinstance(handoff, sdk.Agent):
             guard_agent(handoff)
     return found

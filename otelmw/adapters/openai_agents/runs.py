@@ -10,15 +10,15 @@ from typing import Any
 import agents as sdk
 
 from otelmw.adapters.binding import Binding
-from otelmw.adapters.bypassed import Ending
-from otelmw.adapters.coverage import ANY_NAME, Seam
+from otelmw.adapters.bypassed import CANCELLED, PAUSED, Ending
+from otelmw.adapters.coverage import out_of_reach
 from otelmw.adapters.model_calls import open_run
 from otelmw.adapters.openai_agents import answers, executors, models, structure
 from otelmw.adapters.openai_agents.acting import RUN, Run
 from otelmw.core import onion
 from otelmw.core.context import AgentContext
 
-_LATE_MODEL = Seam("model", ANY_NAME, frozenset(), "a model was set in the middle of a turn")
+_LATE_MODEL = out_of_reach("a model was set in the middle of a turn", ["model"])
 
 
 class RunCall:
@@ -51,7 +51,7 @@ class RunCall:
     def ending(self) -> Ending | None:
         """How an attempt ended that raised nothing, unless it was `ok`."""
         result = self.result
-        return ("paused", None) if result and (result.interruptions or _is_parked(result)) else None
+        return PAUSED if result and (result.interruptions or _is_parked(result)) else None
 
     async def run(self) -> Any:
         agent, binding, options = self.agent, self._binding, self.options
@@ -87,7 +87,7 @@ class RunCall:
         finally:
             RUN.reset(token)
         if len(getattr(self.result, "raw_responses", ())) > run.replies:
-            self._binding.refuse_gaps(ctx, [_LATE_MODEL])
+            self._binding.refuse_gaps(ctx, _LATE_MODEL)
         ending = self.ending()
         waiting = {item.call_id for item in getattr(self.result, "interruptions", ())}
         run.settle(functools.partial(_left_over, run, ending, waiting))
@@ -161,8 +161,8 @@ def _resume(run: Run, state: sdk.RunState[Any]) -> None:
 
 def _left_over(run: Run, ending: Ending | None, waiting: set[str], call_id: str) -> Ending | None:
     if call_id in waiting:
-        return "paused", None
-    return ending if ending and ending[0] == "cancelled" else run.answered_by_host(call_id)
+        return PAUSED
+    return ending if ending == CANCELLED else run.answered_by_host(call_id)
 
 
 def _cut_short(run: Run, error: BaseException, call_id: str) -> Ending | None:

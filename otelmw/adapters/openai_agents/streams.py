@@ -10,7 +10,7 @@ from typing import Any
 import agents as sdk
 from agents.run_config import DEFAULT_MAX_TURNS
 
-from otelmw.adapters.bypassed import Ending
+from otelmw.adapters.bypassed import CANCELLED, Ending
 from otelmw.adapters.openai_agents import answers
 from otelmw.adapters.openai_agents.runs import RunCall, guarded_options
 from otelmw.core.context import AgentContext
@@ -92,7 +92,7 @@ class StreamedRun(RunCall):
 
     def ending(self) -> Ending | None:
         is_cut = self._cancelled is not None and self._made is None
-        return super().ending() or (("cancelled", None) if is_cut else None)
+        return super().ending() or (CANCELLED if is_cut else None)
 
     def _announce(self, output: object) -> list[Any]:
         """The events of an output that middleware made."""

@@ -8,6 +8,7 @@ from typing import Any
 import agents as sdk
 
 from otelmw.adapters.coverage import ANY_NAME, Seam
+from otelmw.adapters.discovery import reachable
 from otelmw.adapters.tool_calls import hosted_tool
 
 _GUARDED = sdk.FunctionTool, sdk.CustomTool, sdk.LocalShellTool, sdk.ApplyPatchTool
@@ -15,14 +16,13 @@ _GUARDED = sdk.FunctionTool, sdk.CustomTool, sdk.LocalShellTool, sdk.ApplyPatchT
 
 def members(root: sdk.Agent[Any]) -> list[sdk.Agent[Any]]:
     """`root`, and the sub-agents and handoff targets that are known before it runs."""
-    found, seen = [root], {id(root)}
-    for agent in found:
-        inside = [getattr(tool, "_agent_instance", None) for tool in agent.tools]
-        for other in (*inside, *map(_target, agent.handoffs)):
-            if isinstance(other, sdk.Agent) and id(other) not in seen:
-                seen.add(id(other))
-                found.append(other)
-    return found
+    return reachable(root, _inside)
+
+
+def _inside(agent: sdk.Agent[Any]) -> list[sdk.Agent[Any]]:
+    called = (getattr(tool, "_agent_instance", None) for tool in agent.tools)
+    others = (*called, *map(_target, agent.handoffs))
+    return [other for other in others if isinstance(other, sdk.Agent)]
 
 
 def _target(handoff: object) -> object:

@@ -12,8 +12,8 @@ import agents as sdk
 from agents.agent_tool_state import get_agent_tool_state_scope, peek_agent_tool_run_result
 from agents.tool import _DEFAULT_FAILURE_HANDLED_ATTR as _IS_ERROR_TEXT
 
-from otelmw.adapters.openai_agents.acting import Run
-from otelmw.adapters.openai_agents.hooks import hook
+from otelmw.adapters.hooks import hook
+from otelmw.adapters.openai_agents.acting import Run, active_run
 from otelmw.adapters.openai_agents.runs import RunCall, guard_config
 from otelmw.adapters.tool_calls import turned_down
 from otelmw.core.context import AgentContext, ToolContext
@@ -28,11 +28,11 @@ Invoker = Callable[[Any, str], Awaitable[Any]]
 def guard(tool: sdk.FunctionTool) -> None:
     """The SDK's own invoker stays, since it is what makes a conditional approval strict."""
     if (invoker := _sdk_invoker(tool)) is None:
-        hook(tool, "on_invoke_tool", _invoke, tool)
+        hook(tool, "on_invoke_tool", _invoke, active_run)
     else:
-        hook(invoker, "_invoke_tool_impl", _invoke, tool)
+        hook(invoker, "_invoke_tool_impl", _invoke, active_run, tool)
     if tool._mcp_server_ref is not None and (server := tool._mcp_server_ref()) is not None:
-        hook(server, "call_tool", _call_mcp_tool, server, _current_mcp_call)
+        hook(server, "call_tool", _call_mcp_tool, _current_mcp_call)
 
 
 def _sdk_invoker(tool: sdk.FunctionTool) -> object:
@@ -42,7 +42,7 @@ def _sdk_invoker(tool: sdk.FunctionTool) -> object:
     return invoker if hasattr(invoker, "_invoke_tool_impl") else None
 
 
-def _current_mcp_call() -> object:
+def _current_mcp_call(server: object) -> object:
     ctx = current()
     return ctx if ctx is not None and getattr(ctx.native, "_mcp_server_ref", None) else None
 
@@ -70,8 +70,6 @@ async def _invoke(run: Run, tool: sdk.FunctionTool, body: Invoker, context: Any,
             function=getattr(tool, "__wrapped__", None),
             native=tool,
         )
-        if ctx.expects is not None:  # a decorated tool is known, whatever it is named here
-            ctx.definition = tool
         if isinstance(ctx.latched, Invalid) and _sdk_invoker(tool) is not None:
             error = sdk.ModelBehaviorError(call.bad_input)
             ctx.latched = turned_down(ctx, error, ctx.latched.reason)

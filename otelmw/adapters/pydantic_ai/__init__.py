@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
-from opentelemetry import trace
 from pydantic_ai import Agent, RunContext
 
 from otelmw.adapters.binding import Binding
@@ -13,6 +12,7 @@ from otelmw.adapters.coverage import Seam
 from otelmw.adapters.pydantic_ai import agents, structure
 from otelmw.adapters.pydantic_ai.capability import Guard
 from otelmw.adapters.pydantic_ai.discovery import unwrapped
+from otelmw.adapters.scope import has_current_span
 from otelmw.core.context import Context
 from otelmw.telemetry.twins import declare_twins
 
@@ -47,8 +47,7 @@ def _is_twin(name: str, ctx: Context) -> bool:
             return False
     elif not (ctx.layer == "model" and name.startswith("chat ")):
         return False
-    # Under any other span, it belongs to an unwrapped agent that this call has started.
-    return bool(trace.get_current_span().get_span_context() == ctx.span.get_span_context())
+    return has_current_span(ctx)
 
 
 declare_twins("pydantic-ai", _is_twin)

@@ -21,6 +21,7 @@ from otelmw.adapters.bypassed import Requested
 from otelmw.adapters.pydantic_ai import models, runs
 from otelmw.adapters.pydantic_ai.outputs import OutputFunctions
 from otelmw.adapters.pydantic_ai.tools import Tools
+from otelmw.adapters.scope import current_run
 
 _ORDERING = CapabilityOrdering(position="outermost", wraps=[Instrumentation])
 
@@ -37,7 +38,7 @@ class Guard(AbstractCapability[Any]):
     @staticmethod
     def enclosing() -> Guard | None:
         """The guard of the nearest run around this call that has one."""
-        run = runs.current_run()
+        run = current_run()
         while run is not None and Guard not in run.state:
             run = run.caller
         return None if run is None else run.state[Guard]
@@ -61,7 +62,7 @@ class Guard(AbstractCapability[Any]):
         inner = super().wrap_run
 
         def proceed() -> Any:
-            if run := runs.current_run():
+            if run := current_run():
                 run.state.setdefault(Guard, self._guard)
             return inner(ctx, handler=handler)
 
@@ -80,7 +81,7 @@ class Guard(AbstractCapability[Any]):
     async def before_tool_validate(
         self, ctx: RunContext[Any], *, call: ToolCallPart, args: Any, **rest: Any
     ) -> Any:
-        if run := runs.current_run():  # a resumed call was in no reply of this run
+        if run := current_run():  # a resumed call was in no reply of this run
             Requested.of(run).add(call.tool_call_id, call.tool_name, args, (call.tool_name,))
         return await super().before_tool_validate(ctx, call=call, args=args, **rest)
 

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterable, Iterator, Set
-from contextlib import suppress
+from collections.abc import Iterable, Set
 from itertools import islice
-from types import CodeType, FunctionType, MethodType
+from types import FunctionType, MethodType
 from typing import Any
 
 from pydantic_ai import Agent
 from pydantic_ai.agent import WrapperAgent
+
+from otelmw.adapters.discovery import names_in, variables_of
 
 # A longer collection is data, and searching it would slow every call.
 _MAX_ITEMS = 100
@@ -41,28 +42,15 @@ def agents_used_by(function: object, deps: object = None) -> list[Agent[Any, Any
         elif (inner := vars(value).get("__wrapped__")) is not None:
             waiting.append(inner)
         elif value.__module__ == (home := home or value.__module__):
-            new = _names(value.__code__) - names
+            new = set(names_in(value.__code__)) - names
             names |= new
-            waiting += _variables(value)
+            waiting += variables_of(value)
             waiting += (each for holder in holders for each in _held_by(holder, new))
     return [agent for agent in found if isinstance(agent, Agent)]
 
 
 def _is_agent(value: object) -> bool:
     return not {Agent, WrapperAgent}.isdisjoint(type(value).__mro__)
-
-
-@functools.lru_cache(maxsize=1024)
-def _names(code: CodeType) -> frozenset[str]:
-    nested = (_names(each) for each in code.co_consts if isinstance(each, CodeType))
-    return frozenset(code.co_names).union(*nested)
-
-
-def _variables(function: FunctionType) -> Iterator[object]:
-    yield from map(function.__globals__.get, _names(function.__code__))
-    for cell in function.__closure__ or ():
-        with suppress(ValueError):  # not assigned yet
-            yield cell.cell_contents
 
 
 def _held_by(value: Any, names: Set[str]) -> Iterable[object]:

@@ -13,8 +13,8 @@ from pydantic_core import from_json
 
 from otelmw.adapters.binding import Binding
 from otelmw.adapters.pydantic_ai import structure
-from otelmw.adapters.pydantic_ai.runs import current_run
 from otelmw.adapters.pydantic_ai.tools import as_json
+from otelmw.adapters.scope import current_run
 from otelmw.adapters.tool_calls import acall_tool, turned_down
 from otelmw.core.context import ToolContext
 from otelmw.tools.calls import requested_call

@@ -22,10 +22,11 @@ from pydantic_ai import (
 )
 
 from otelmw.adapters.binding import Binding
-from otelmw.adapters.bypassed import Ending, Requested
+from otelmw.adapters.bypassed import NOT_APPROVED, PAUSED, Ending, Requested, answered
 from otelmw.adapters.coverage import Seam
 from otelmw.adapters.model_calls import open_run
 from otelmw.adapters.pydantic_ai import structure
+from otelmw.adapters.scope import current_run
 from otelmw.core import onion
 from otelmw.core.context import AgentContext, ModelContext
 from otelmw.core.middleware import ABILITIES
@@ -38,15 +39,11 @@ STREAMED: ContextVar[object] = ContextVar("otelmw.pydantic_ai.streamed", default
 
 _PROMPT = object()
 _ENDINGS: dict[str, Ending] = {
-    "success": ("ok", None),
-    "denied": ("denied", "not_approved"),
-    "failed": ("failed", "tool_error"),
+    "success": answered(is_error=False),
+    "denied": NOT_APPROVED,
+    "failed": answered(is_error=True),
     "retried": ("invalid", "bad_arguments"),
 }
-
-
-def current_run() -> AgentContext | None:
-    return None if (ctx := current()) is None else ctx.run
 
 
 async def run(
@@ -161,4 +158,4 @@ def _fate(messages: Sequence[ModelMessage], paused: bool, call_id: str) -> Endin
             if isinstance(part, ToolReturnPart):
                 return _ENDINGS.get(part.outcome)
             break  # the call itself, so what comes before it is not its result
-    return ("paused", None) if paused else None
+    return PAUSED if paused else None

@@ -24,10 +24,10 @@ from pydantic_ai.capabilities import AbstractCapability, FileUnderstanding, Wrap
 from pydantic_ai.models.fallback import FallbackModel
 from pydantic_ai.native_tools import AbstractNativeTool
 
-from otelmw.adapters.coverage import ANY_NAME, Seam
+from otelmw.adapters.coverage import ANY_NAME, Seam, out_of_reach
+from otelmw.adapters.discovery import reachable
 from otelmw.adapters.pydantic_ai.discovery import agents_used_by
 from otelmw.adapters.tool_calls import external_tool, hosted_tool
-from otelmw.core.signals import LAYERS
 
 REALTIME = Seam("model", ANY_NAME, frozenset(), "a realtime session has no model calls to guard")
 OUTPUT_UNION = Seam(
@@ -40,12 +40,13 @@ OUTPUT_UNION = Seam(
 
 def members(root: Agent[Any, Any]) -> list[Agent[Any, Any]]:
     """`root`, and every agent that its tools and output functions are seen to call."""
-    found = [root]
-    for member in found:
-        functions = [getattr(tool, "function", None) for _, tool in _tools(member.toolsets)]
-        for function in (*functions, *_output_functions(member.output_type)):
-            found += [each for each in agents_used_by(function) if id(each) not in map(id, found)]
-    return found
+    return reachable(root, _inside)
+
+
+def _inside(agent: Agent[Any, Any]) -> Iterator[object]:
+    functions = [getattr(tool, "function", None) for _, tool in _tools(agent.toolsets)]
+    for function in (*functions, *_output_functions(agent.output_type)):
+        yield from agents_used_by(function)
 
 
 def seams(agent: Agent[Any, Any]) -> Iterator[Seam]:
@@ -80,8 +81,7 @@ def capability_gaps(capabilities: Iterable[object]) -> Iterator[Seam]:
 @functools.lru_cache(maxsize=256)
 def _gaps_of(kind: type) -> list[Seam]:
     if any(base.__module__.startswith("pydantic_ai.durable_exec") for base in kind.__mro__):
-        why = "durable execution replays calls and runs them elsewhere"
-        return [Seam(layer, ANY_NAME, frozenset(), why) for layer in LAYERS]
+        return out_of_reach("durable execution replays calls and runs them elsewhere")
     is_own = kind.__module__.startswith("pydantic_ai")
     if issubclass(kind, FileUnderstanding) or (is_own and kind.__name__.endswith("Compaction")):
         return [Seam("model", ANY_NAME, frozenset(), f"{kind.__name__} calls a model by itself")]

@@ -27,7 +27,7 @@ from otelmw.adapters.binding import Binding
 from otelmw.adapters.bypassed import Requested
 from otelmw.adapters.coverage import Seam
 from otelmw.adapters.pydantic_ai.discovery import agents_used_by
-from otelmw.adapters.pydantic_ai.runs import current_run
+from otelmw.adapters.scope import current_run
 from otelmw.adapters.tool_calls import acall_tool, turned_down
 from otelmw.core import onion
 from otelmw.core.context import ToolContext
@@ -88,7 +88,6 @@ class Tools:
             function=function,
             native=native,
         )
-        ctx.definition = ctx.expects
         call = _Call(ctx, tool, validated, execute, is_sent=sent is not None)
         invoke = functools.partial(self._invoke, call)
         return acall_tool(ctx, invoke, functools.partial(_error_result, ctx))

@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
-from opentelemetry import trace
 from strands import Agent
 from strands.multiagent import MultiAgentBase
 from strands.plugins import Plugin
 
 from otelmw.adapters.binding import Binding
 from otelmw.adapters.coverage import Seam
+from otelmw.adapters.scope import has_current_span
 from otelmw.adapters.strands import agents, structure
 from otelmw.core.context import Context
 from otelmw.telemetry.twins import declare_twins
@@ -57,11 +57,8 @@ class _Plugin(Plugin):
 def _is_twin(name: str, ctx: Context) -> bool:
     if ctx.layer != "agent" or Binding not in ctx.state:
         return False
-    if name.partition(" ")[0] not in _TWINS and name != f"invoke_agent {ctx.name}":
-        return False
-    # Under any other span, it belongs to an unwrapped agent that a hook has started.
-    ours: trace.SpanContext = ctx.span.get_span_context()
-    return trace.get_current_span().get_span_context() == ours
+    is_named = name.partition(" ")[0] in _TWINS or name == f"invoke_agent {ctx.name}"
+    return is_named and has_current_span(ctx)
 
 
 declare_twins("strands.telemetry.tracer", _is_twin)

@@ -16,12 +16,12 @@ from strands.middleware import (
 from strands.retry import RetryDecision
 
 from otelmw.adapters.binding import Binding
+from otelmw.adapters.bypassed import record_unknown
+from otelmw.adapters.hooks import intercept
 from otelmw.adapters.strands import bypassed, models, runs, structure
-from otelmw.adapters.strands.scope import call_of, hook, raise_swallowed
+from otelmw.adapters.strands.scope import call_of, raise_swallowed
 from otelmw.adapters.strands.tools import GuardedTool
-from otelmw.core import onion
 from otelmw.core.signals import Signal
-from otelmw.tools.calls import unknown_call
 
 
 def guard(root: object, binding: Binding) -> None:
@@ -35,15 +35,16 @@ def guard(root: object, binding: Binding) -> None:
 def _guard_agent(agent: Agent, binding: Binding) -> None:
     for model in structure.models(agent):
         models.guard(model)
-    hook(agent._middleware_registry, "invoke", functools.partial(_run_stage, binding))
+    intercept(agent._middleware_registry, "invoke", functools.partial(_run_stage, binding))
     agent.add_hook(bypassed.message_added, MessageAddedEvent)
     agent.add_hook(functools.partial(bypassed.tool_ended, binding), AfterToolCallEvent)
     agent.add_hook(bypassed.batch_ended, AfterToolsEvent)
-    if "compute_retry_decision" not in vars(agent._retry_strategy):  # agents can share one
-        hook(agent._retry_strategy, "compute_retry_decision", _retry_decision)
+    intercept(agent._retry_strategy, "compute_retry_decision", _retry_decision)
 
 
-def _run_stage(binding: Binding, invoke: Any, stage: Any, context: Any, terminal: Any) -> Any:
+def _run_stage(
+    binding: Binding, registry: object, invoke: Any, stage: Any, context: Any, terminal: Any
+) -> Any:
     """Unlike `add_middleware`, this stays inside the middleware that is added later."""
     if stage is ExecuteToolStage:
         return invoke(stage, context, lambda final: terminal(_before_tool(binding, final)))
@@ -62,10 +63,11 @@ def _before_model(context: InvokeModelContext) -> InvokeModelContext:
 
 def _before_tool(binding: Binding, context: ExecuteToolContext) -> ExecuteToolContext:
     tool, call_id = context.tool, context.tool_use["toolUseId"]
+    if structure.is_handoff(tool) and call_of(context.agent) is not None:
+        return context  # it is recorded as it ends, and agent policies judge its target
     bypassed.take(context.agent, call_id)
     if tool is None:
-        ctx = unknown_call(binding.plan, context.tool_use["name"], call_id=call_id)
-        onion.record(ctx, "invalid", "unknown_tool")
+        record_unknown(binding.plan, context.tool_use["name"], call_id)
         return context
     if tool.tool_type == "structured_output":  # the model's answer, in the form of a call
         return context
@@ -79,7 +81,7 @@ def _before_tool(binding: Binding, context: ExecuteToolContext) -> ExecuteToolCo
     return context.replace(tool=guarded)
 
 
-async def _retry_decision(method: Any, event: Any) -> Any:
+async def _retry_decision(strategy: object, method: Any, event: Any) -> Any:
     """The host repeats neither a verdict nor a call that middleware may have repeated."""
     if (run := call_of(event.agent)) is not None:
         call = run.state.get(models.LAST_CALL)

@@ -7,7 +7,7 @@ from typing import Any
 from strands.hooks import AfterToolCallEvent, AfterToolsEvent, MessageAddedEvent
 
 from otelmw.adapters.binding import Binding
-from otelmw.adapters.bypassed import Ending, Requested
+from otelmw.adapters.bypassed import CANCELLED, STOPPED, Ending, Requested, answered
 from otelmw.adapters.strands import structure
 from otelmw.adapters.strands.scope import call_of
 from otelmw.core import onion
@@ -43,7 +43,7 @@ def tool_ended(binding: Binding, event: AfterToolCallEvent[Any]) -> None:
     if event.cancel_message is not None:
         ending = _refusal(agent)
     elif was_open:
-        ending = ("ok", None) if event.result["status"] == "success" else ("failed", "tool_error")
+        ending = answered(is_error=event.result["status"] != "success")
     else:
         return
     ctx = requested_call(binding.plan, call["name"], call.get("input"), call_id=call["toolUseId"])
@@ -58,7 +58,7 @@ def batch_ended(event: AfterToolsEvent) -> None:
 
 
 def _refusal(agent: Any) -> Ending:
-    return ("cancelled", None) if agent.cancel_signal.is_set() else ("denied", "host_hook")
+    return CANCELLED if agent.cancel_signal.is_set() else STOPPED
 
 
 def settle(run: AgentContext, otherwise: Ending | None = None) -> None:

@@ -12,10 +12,11 @@ from typing import Any
 from strands.types.content import split_system_prompt
 
 from otelmw.adapters.binding import Binding
-from otelmw.adapters.model_calls import open_model_call, reported_usage
+from otelmw.adapters.hooks import hook, is_hooked
+from otelmw.adapters.model_calls import open_model_call, reported_usage, requested_tier
 from otelmw.adapters.strands import settings
 from otelmw.adapters.strands.relay import Emit, relay
-from otelmw.adapters.strands.scope import call_of, enclosing_binding, hook
+from otelmw.adapters.strands.scope import call_of, enclosing_binding
 from otelmw.core import onion
 from otelmw.core.context import ModelContext
 from otelmw.core.usage import Usage
@@ -23,34 +24,18 @@ from otelmw.cost.counts import read_usage
 
 #: In a run's state: the model call that it made last.
 LAST_CALL = object()
-_HOOKED = "_otelmw_hooked"
 _LEAD_SECONDS = 0.002
 
 
 def guard(model: Any) -> None:
-    if _HOOKED in vars(model):
+    if is_hooked(model, "stream"):
         return
-    hooks: dict[str, Any] = {
-        "stream": _stream,
-        "structured_output": _structured_output,
-        "summarize": _summarize,
-    }
-    if settings.provider_of(model) == "openai":
-        hooks["format_chunk" if hasattr(model, "format_chunk") else "_format_chunk"] = _format_chunk
-    hooks["__getstate__"] = _state_without_hooks
-    vars(model)[_HOOKED] = {name: vars(model).get(name) for name in (*hooks, _HOOKED)}
-    for name, guarded in hooks.items():
+    for name, guarded in _HOOKS.items():
         if hasattr(model, name):
-            hook(model, name, functools.partial(guarded, model))
-
-
-def _state_without_hooks(model: Any, method: Any) -> Any:
-    """A copy that kept the hooks would call the original."""
-    state, replaced = method(), vars(model)[_HOOKED]
-    if not isinstance(state, dict):
-        return state
-    kept = {name: value for name, value in state.items() if name not in replaced}
-    return kept | {name: value for name, value in replaced.items() if value is not None}
+            hook(model, name, guarded, _binding_for)
+    if settings.provider_of(model) == "openai":
+        name = "format_chunk" if hasattr(model, "format_chunk") else "_format_chunk"
+        hook(model, name, _format_chunk, call_of)
 
 
 def _binding_for(model: object) -> Binding | None:
@@ -58,9 +43,7 @@ def _binding_for(model: object) -> Binding | None:
     return None if call_of(model) else enclosing_binding()
 
 
-def _stream(model: Any, method: Any, /, *args: Any, **keywords: Any) -> Any:
-    if (binding := _binding_for(model)) is None:
-        return method(*args, **keywords)
+def _stream(binding: Binding, model: Any, method: Any, /, *args: Any, **keywords: Any) -> Any:
     keywords.update(zip(("messages", "tool_specs", "system_prompt"), args, strict=False))
     call = _Call(binding, model, method, keywords.pop("messages"), keywords)
     return relay(call.stream, _LEAD_SECONDS)
@@ -78,27 +61,37 @@ def _as_chunks(answer: Any) -> Any:
     ]
 
 
-def _structured_output(model: Any, method: Any, /, *args: Any, **keywords: Any) -> Any:
-    if (binding := _binding_for(model)) is None:
-        return method(*args, **keywords)
+def _structured_output(
+    binding: Binding, model: Any, method: Any, /, *args: Any, **keywords: Any
+) -> Any:
     keywords.update(zip(("output_model", "prompt", "system_prompt"), args, strict=False))
     output_model, prompt = keywords.pop("output_model"), keywords.pop("prompt")
     return _Call(binding, model, method, prompt, keywords).structured_output(output_model)
 
 
-async def _summarize(model: Any, method: Any, /, messages: Any, **keywords: Any) -> Any:
-    binding = _binding_for(model)
-    if binding is None or not model.model_info.capabilities.server_side_summary:
+async def _summarize(
+    binding: Binding, model: Any, method: Any, /, messages: Any, **keywords: Any
+) -> Any:
+    if not model.model_info.capabilities.server_side_summary:
         return await method(messages, **keywords)  # any other summary is made with `stream`
     call = _Call(binding, model, method, messages, keywords)
     return await onion.acall(call.ctx, call.summarize)
 
 
-def _format_chunk(model: Any, method: Any, event: dict[str, Any], **keywords: Any) -> Any:
+def _format_chunk(
+    ctx: ModelContext, model: Any, method: Any, event: dict[str, Any], **keywords: Any
+) -> Any:
     """OpenAI's own counts, from which the host drops reasoning and audio tokens."""
-    if event.get("chunk_type") == "metadata" and (ctx := call_of(model)):
+    if event.get("chunk_type") == "metadata":
         ctx.state[Usage] = read_usage(event.get("data"), ctx.options)
     return method(event, **keywords)
+
+
+_HOOKS: dict[str, Callable[..., Any]] = {
+    "stream": _stream,
+    "structured_output": _structured_output,
+    "summarize": _summarize,
+}
 
 
 class _Call:
@@ -192,9 +185,8 @@ class _Call:
         elif "messageStop" in chunk:
             ctx.finish_reasons = (chunk["messageStop"]["stopReason"],)
         elif "metadata" in chunk:
-            ctx.usage = ctx.state.pop(Usage, None) or self._usage(
-                chunk["metadata"].get("usage", {})
-            )
+            counts = chunk["metadata"].get("usage", {})
+            ctx.usage = ctx.state.pop(Usage, None) or self._usage(counts)
 
     def _usage(self, counts: Any) -> Usage | None:
         given, output = counts.get("inputTokens") or 0, counts.get("outputTokens") or 0
@@ -203,6 +195,5 @@ class _Call:
         # OpenAI counts cached tokens as input, and Anthropic and Bedrock apart. The total tells.
         if given + output != counts.get("totalTokens"):
             given += read + written
-        tier = self.ctx.options.get("service_tier")
-        tier = tier if tier in ("flex", "priority") else None
+        tier = requested_tier(self.ctx.options.get("service_tier"))
         return reported_usage(given, output, read, written, service_tier=tier)

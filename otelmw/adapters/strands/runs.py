@@ -15,11 +15,12 @@ from strands.telemetry import EventLoopMetrics
 from strands.types.exceptions import EventLoopException
 
 from otelmw.adapters.binding import Binding
-from otelmw.adapters.bypassed import Ending
+from otelmw.adapters.bypassed import CANCELLED, PAUSED, Ending
+from otelmw.adapters.hooks import intercept
 from otelmw.adapters.model_calls import open_run
 from otelmw.adapters.strands import bypassed, models, structure
 from otelmw.adapters.strands.handles import sealed, unsealed
-from otelmw.adapters.strands.scope import call_of, hook, pass_up, raise_swallowed
+from otelmw.adapters.strands.scope import call_of, pass_up, raise_swallowed
 from otelmw.core import onion
 from otelmw.core.async_stream import AsyncStream
 from otelmw.core.context import AgentContext
@@ -27,19 +28,19 @@ from otelmw.core.signals import Pause, Signal
 
 # By an agent's stop reason, or the status of a swarm or graph.
 _ENDINGS: dict[object, Ending] = {
-    "cancelled": ("cancelled", None),
-    "checkpoint": ("paused", None),
-    "interrupt": ("paused", None),
+    "cancelled": CANCELLED,
+    "checkpoint": PAUSED,
+    "interrupt": PAUSED,
     Status.FAILED: ("failed", "not_completed"),
-    Status.INTERRUPTED: ("paused", None),
+    Status.INTERRUPTED: PAUSED,
 }
 
 
 def guard(member: object, binding: Binding) -> None:
-    hook(member, "invoke_async", functools.partial(_invoke, binding, member))
-    hook(member, "stream_async", functools.partial(_stream, binding, member))
+    intercept(member, "invoke_async", functools.partial(_invoke, binding))
+    intercept(member, "stream_async", functools.partial(_stream, binding))
     if isinstance(member, Agent):
-        hook(member, "structured_output_async", functools.partial(_structured, binding, member))
+        intercept(member, "structured_output_async", functools.partial(_structured, binding))
 
 
 async def _invoke(binding: Binding, member: Any, method: Any, /, *args: Any, **options: Any) -> Any:
@@ -123,7 +124,7 @@ class _Run:
                     yield {"data": event if isinstance(event, str) else str(event)}
                 # The run ends before its result is given, as many readers leave at that. A graph,
                 # though, must see a cancelled agent before that agent resets itself.
-                elif _is_result(event) and self._ending != _ENDINGS["cancelled"]:
+                elif _is_result(event) and self._ending != CANCELLED:
                     results.append(event)
                 else:
                     yield event

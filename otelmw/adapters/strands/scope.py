@@ -1,21 +1,14 @@
-"""Hooks on single objects, and how they find the guarded call that they are part of."""
+"""How hooks find the guarded call that they are part of."""
 
 from __future__ import annotations
 
-import functools
-from collections.abc import Callable
 from typing import Any
 
 from otelmw.adapters.binding import Binding
+from otelmw.adapters.scope import in_middleware
 from otelmw.core.context import Context
 from otelmw.core.request import CURRENT
 from otelmw.core.signals import Pause
-
-
-def hook(target: object, name: str, guarded: Callable[..., Any]) -> None:
-    """Send calls of this one object's method to `guarded(method, ...)`."""
-    method = getattr(target, name)
-    vars(target)[name] = functools.update_wrapper(functools.partial(guarded, method), method)
 
 
 def call_of(target: object) -> Any:
@@ -26,9 +19,7 @@ def call_of(target: object) -> Any:
 
 def enclosing_binding() -> Binding | None:
     """That of the innermost guarded call around this code."""
-    ctx = CURRENT.get()
-    if ctx is not None and not (ctx.running or ctx.ended):
-        return None  # a middleware's own calls would pass through that middleware without end
+    ctx = None if in_middleware() else CURRENT.get()
     while ctx is not None and Binding not in ctx.state:
         ctx = ctx.parent
     return None if ctx is None else ctx.state[Binding]

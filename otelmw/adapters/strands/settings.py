@@ -9,20 +9,12 @@ from typing import Any
 
 from otelmw.adapters.coverage import Seam
 from otelmw.adapters.model_calls import leave_retries_to_pipeline
-from otelmw.adapters.tool_calls import hosted_tool
+from otelmw.adapters.tool_calls import hosted_name, hosted_tool
 from otelmw.core.request import current
 
 Config = Mapping[str, Any]
 
-# By the module of the model's class, where that is not the provider's name.
-_PROVIDERS = {
-    "bedrock": "aws.bedrock",
-    "gemini": "gcp.gemini",
-    "mistral": "mistral_ai",
-    "openai_responses": "openai",
-    "sagemaker": "aws.sagemaker",
-}
-_TAKE_PARAMS = ("anthropic", "gcp.gemini", "litellm", "llamacpp", "openai")
+_TAKE_PARAMS = ("anthropic", "gemini", "litellm", "llamacpp", "openai")
 _TOP_LEVEL = ("max_tokens", "max_completion_tokens", "service_tier", "temperature", "top_p")
 
 
@@ -39,7 +31,7 @@ def provider_of(model: object) -> str:
     for ancestor in type(model).__mro__:
         package, _, module = ancestor.__module__.rpartition(".")
         if package == "strands.models" and module != "model":
-            return _PROVIDERS.get(module, module)
+            return module.removesuffix("_responses")
     return "unknown"
 
 
@@ -65,14 +57,7 @@ def options_of(config: Config) -> dict[str, Any]:
 def hosted_tools(config: Config, agent: str) -> list[Seam]:
     given = (config.get("params") or {}).get("tools")
     groups = given, config.get("anthropic_tools"), config.get("gemini_tools")
-    return [hosted_tool(_tool_name(tool), agent) for group in groups for tool in group or ()]
-
-
-def _tool_name(tool: Any) -> str:
-    fields = tool if isinstance(tool, Mapping) else vars(tool)
-    named = (fields.get(key) for key in ("name", "server_label", "type"))
-    kinds = (key for key, value in fields.items() if value is not None)
-    return str(next(filter(None, named), None) or next(kinds, "hosted"))
+    return [hosted_tool(hosted_name(tool), agent) for group in groups for tool in group or ()]
 
 
 def with_options(model: Any, options: dict[str, Any]) -> Any:
@@ -97,7 +82,7 @@ def with_options(model: Any, options: dict[str, Any]) -> Any:
 def without_retries(model: Any) -> Any:
     """`model`, or a copy of it, whose client tries once in a call that middleware may repeat."""
     client = _client(model)
-    if provider_of(model) in ("aws.bedrock", "aws.sagemaker"):
+    if provider_of(model) in ("bedrock", "sagemaker"):
         event = f"needs-retry.{client.meta.service_model.service_id.hyphenize()}"
         client.meta.events.register_first(event, _veto_retry, unique_id=__name__)
     elif client is not None:

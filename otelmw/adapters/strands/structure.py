@@ -7,11 +7,11 @@ from typing import Any
 
 from strands import Agent
 from strands.models import Model
-from strands.multiagent import MultiAgentBase
+from strands.multiagent import MultiAgentBase, Swarm
 
-from otelmw.adapters.coverage import ANY_NAME, Seam
+from otelmw.adapters.coverage import ANY_NAME, CALLS, Seam, out_of_reach
+from otelmw.adapters.discovery import reachable
 from otelmw.adapters.strands import settings
-from otelmw.core.signals import LAYERS
 
 _AGENT_BUILDERS = tuple(f"strands.vended_tools.{name}." for name in ("graph", "subagent", "swarm"))
 _SEARCH_DEPTH = 8
@@ -19,14 +19,7 @@ _SEARCH_DEPTH = 8
 
 def members(root: object) -> list[Any]:
     """`root`, and every agent, swarm and graph that can be reached from it."""
-    found = {id(root): root}
-    waiting = [root]
-    while waiting:
-        for member in _inside(waiting.pop()):
-            if member is not None and id(member) not in found:
-                found[id(member)] = member
-                waiting.append(member)
-    return list(found.values())
+    return reachable(root, _inside)
 
 
 def _inside(member: object) -> Iterable[object]:
@@ -43,6 +36,11 @@ def tools(agent: Any) -> dict[str, Any]:
 def sub_agent(tool: Any) -> object:
     """The agent behind an `as_tool()` tool."""
     return getattr(tool, "agent", None) if tool.tool_type == "agent" else None
+
+
+def is_handoff(tool: object) -> bool:
+    """Whether a swarm has made this tool. Its name alone would exempt an application's too."""
+    return getattr(getattr(tool, "_tool_func", None), "__module__", None) == Swarm.__module__
 
 
 def name_of(member: object) -> str:
@@ -79,8 +77,7 @@ def seams(root: object) -> Iterator[Seam]:
         if isinstance(member, Agent):
             yield from _models_and_tools(member, name)
         elif not isinstance(member, MultiAgentBase):
-            why = f"{type(member).__name__} takes no middleware"
-            yield from (Seam(layer, ANY_NAME, frozenset(), why) for layer in ("model", "tool"))
+            yield from out_of_reach(f"{type(member).__name__} takes no middleware", CALLS)
 
 
 def _models_and_tools(agent: Agent, name: str) -> Iterator[Seam]:
@@ -89,12 +86,12 @@ def _models_and_tools(agent: Agent, name: str) -> Iterator[Seam]:
         yield Seam("model", settings.model_name(config) or ANY_NAME)
         yield from settings.hosted_tools(config, name)
     for tool in tools(agent).values():
-        yield Seam("tool", tool.tool_name, agent=name)
+        if not is_handoff(tool):
+            yield Seam("tool", tool.tool_name, agent=name)
         yield from builder_gaps(tool)
 
 
 def builder_gaps(tool: Any) -> list[Seam]:
     if not str(tool.__module__).startswith(_AGENT_BUILDERS):
         return []
-    why = f"the tool {tool.tool_name} builds agents of its own at run time"
-    return [Seam(layer, ANY_NAME, frozenset(), why) for layer in LAYERS]
+    return out_of_reach(f"the tool {tool.tool_name} builds agents of its own at run time")
