@@ -1,6 +1,6 @@
 """Guard a Google ADK agent. Set OPENAI_API_KEY, then run this file.
 
-pip install "otelmw[adk]" openai
+pip install ".[adk]" openai
 """
 
 import asyncio

@@ -1,6 +1,6 @@
 """Guard a Microsoft Agent Framework agent. Set OPENAI_API_KEY, then run this file.
 
-pip install "otelmw[agent-framework]" agent-framework-openai
+pip install ".[agent-framework]" agent-framework-openai
 """
 
 import asyncio

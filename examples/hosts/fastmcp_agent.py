@@ -1,6 +1,6 @@
 """Guard a FastMCP server and its client. Both run in this process.
 
-pip install "otelmw[fastmcp]"
+pip install ".[fastmcp]"
 """
 
 import asyncio

@@ -1,6 +1,6 @@
 """Guard an MCP SDK server and its client. Both run in this process.
 
-pip install "otelmw[mcp]"
+pip install ".[mcp]"
 """
 
 import asyncio

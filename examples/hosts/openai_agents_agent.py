@@ -1,6 +1,6 @@
 """Guard an OpenAI Agents SDK agent. Set OPENAI_API_KEY, then run this file.
 
-pip install "otelmw[openai-agents]"
+pip install ".[openai-agents]"
 """
 
 import asyncio

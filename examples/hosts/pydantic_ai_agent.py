@@ -1,6 +1,6 @@
 """Guard a Pydantic AI agent. Set OPENAI_API_KEY, then run this file.
 
-pip install "otelmw[pydantic-ai]" "pydantic-ai-slim[openai]"
+pip install ".[pydantic-ai]" "pydantic-ai-slim[openai]"
 """
 
 from pydantic_ai import Agent

@@ -1,6 +1,6 @@
 """Guard a Strands agent. Set OPENAI_API_KEY, then run this file.
 
-pip install "otelmw[strands,openai]"
+pip install ".[strands,openai]"
 """
 
 import os
