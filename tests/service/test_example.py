@@ -58,7 +58,7 @@ def test_the_example_streams_refuses_and_takes_a_new_policy(tmp_path):
 
 
 def test_the_load_script_passes_at_a_tiny_size():
-    scenarios = ["counts", "faults", "down", "memory"]
+    scenarios = ["counts", "faults", "slow", "memory"]
     done = subprocess.run(
         [sys.executable, "-m", "benchmarks.load", "--scale", "0.001", *scenarios],
         cwd=EXAMPLE.parents[1],
