@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -69,6 +70,9 @@ def as_text(value: Any) -> str:
     """Text as it is, and anything else as JSON."""
     if isinstance(value, str):
         return value
-    from pydantic_core import to_json
+    from pydantic_core import PydanticSerializationError, to_json
 
-    return to_json(value, serialize_unknown=True, bytes_mode="base64").decode()
+    try:
+        return to_json(value, serialize_unknown=True, bytes_mode="base64").decode()
+    except PydanticSerializationError:  # a lone surrogate, as in a file's name
+        return json.dumps(value, default=str, separators=(",", ":"), skipkeys=True)

@@ -200,3 +200,12 @@ def test_after_tool_can_answer_a_failure_but_not_a_refusal(execute):
     assert execute([fetch], "fetch", {"key": "k"}, middleware=[fix]).value == "fallback"
     refuse = Hooks("refuse", [], ToolResult.denied())
     assert execute([add], "add", {"a": 1}, middleware=[fix, refuse]).outcome == "denied"
+
+
+def test_a_result_with_a_lone_surrogate_still_reaches_the_model(seen):
+    def list_files():
+        return {"name": "\udcff"}
+
+    assert (
+        seen.pipeline().executor(list_files).execute("list_files").content == r'{"name":"\udcff"}'
+    )
