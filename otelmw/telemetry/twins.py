@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from contextlib import nullcontext
 from typing import Any, NamedTuple, TypeVar
 
@@ -57,9 +57,10 @@ class _Tracers:
         self._known = functools.lru_cache(maxsize=256)(self._make)
 
     def __call__(self, instrumenting_module_name: str, *args: Any, **kwargs: Any) -> trace.Tracer:
-        is_hashable = not kwargs and not any(isinstance(each, Mapping) for each in args)
-        make = self._known if is_hashable else self._make
-        return make(instrumenting_module_name, *args, **kwargs)
+        try:
+            return self._known(instrumenting_module_name, *args, **kwargs)
+        except TypeError:  # it has attributes, which cannot be hashed
+            return self._make(instrumenting_module_name, *args, **kwargs)
 
     def _make(self, scope: str, *args: Any, **kwargs: Any) -> trace.Tracer:
         tracer = self._get_tracer(scope, *args, **kwargs)

@@ -94,7 +94,9 @@ class Call:
             request = httpx2.Request("POST", url, headers={_RAW_HEADER: self.raw or ""})
             headers = {"content-type": content_type}
             return httpx2.Response(200, headers=headers, request=request, **body)
-        kept = [pair for pair in real.headers.raw if pair[0].lower().decode() not in _BODY_HEADERS]
+        kept = real.headers.copy()
+        for name in _BODY_HEADERS:
+            kept.pop(name, None)
         return httpx2.Response(
             real.status_code, headers=kept, request=real.request, extensions=real.extensions, **body
         )

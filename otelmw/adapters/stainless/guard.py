@@ -10,6 +10,7 @@ import httpx2
 
 from otelmw.adapters.binding import Binding
 from otelmw.adapters.coverage import Seam
+from otelmw.adapters.model_calls import DEFAULT_PORTS
 from otelmw.adapters.stainless.api import UNTYPED, Api, Endpoint
 from otelmw.adapters.stainless.call import Call, Sender
 from otelmw.adapters.stainless.streamed import StreamedCall
@@ -17,7 +18,6 @@ from otelmw.core import onion
 from otelmw.core.context import ModelContext
 
 _ATTRIBUTE = "_otelmw_guard"
-_DEFAULT_PORTS = {"http": 80, "https": 443}
 
 
 def guard(
@@ -85,7 +85,7 @@ class _Guard:
         url = self.client.base_url
         if url is not self._base_url:  # it can be assigned at any time
             self._host_provider = self.api.provider(self.client)
-            self._server = url.host, url.port or _DEFAULT_PORTS.get(url.scheme)
+            self._server = url.host, url.port or DEFAULT_PORTS.get(url.scheme)
             self._base_url = url
         ctx = ModelContext(self.binding.plan, name, self.provider or self._host_provider)
         ctx.server, ctx.native = self._server, self.client

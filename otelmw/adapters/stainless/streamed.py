@@ -108,7 +108,7 @@ class StreamedCall(Call):
         return make(data=chunk, cast_to=stream._cast_to, response=stream.response)
 
     def _close(self) -> Any:
-        given = self._given and self._given()
+        given = None if self._given is None else self._given()
         if given is not None and (self._ctx.released or not self._ctx.chain.repeats):
             given.is_closed = True
         return self._source and self._source.close()
