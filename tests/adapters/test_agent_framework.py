@@ -236,21 +236,97 @@ async def test_approved_tool_with_rich_arguments_that_it_edits_runs_once(seen, s
     assert told(server) == ["Closed on Thursday."]
 
 
-async def test_arguments_changed_after_approval_are_approved_again(
-    seen, server, new_agent, as_clerk
+@pytest.mark.parametrize("day", [{}, {"day": "2026-12-31"}], ids=["no arguments", "converted"])
+async def test_argument_filled_in_after_approval_needs_no_other(
+    seen, server, new_agent, as_clerk, day
 ):
     @af.tool(approval_mode="always_require")
-    def close_books(tenant_id: str = "") -> str:
+    def close_books(day: datetime.date | None = None, tenant_id: str = "") -> str:
         return f"Closed for {tenant_id}."
 
-    server.script = [call(("close_books", {})), say("Closed.")]
+    server.script = [call(("close_books", day)), say("Closed.")]
     agent = seen.pipeline(BindIdentity(tenant_id="tenant")).wrap(new_agent(close_books))
     session = agent.create_session()
     with as_clerk:
-        again = await approve(agent, await ask(agent, session=session), session)
-        await approve(agent, again, session)
-    assert [outcome for _, outcome in seen.outcomes("tool")] == ["paused", "paused", "ok"]
+        await approve(agent, await ask(agent, session=session), session)
+    assert [outcome for _, outcome in seen.outcomes("tool")] == ["paused", "ok"]
     assert told(server) == ["Closed for acme."]
+
+
+@pytest.mark.parametrize("in_place", [False, True])
+async def test_arguments_changed_after_approval_are_approved_again(
+    seen, server, new_agent, in_place
+):
+    @af.tool(approval_mode="always_require")
+    def refund(amounts: list[int]) -> str:
+        return f"Refunded {amounts}."
+
+    @otelmw.tool_middleware
+    async def cap(ctx, call_next):
+        if not in_place:
+            ctx.arguments["amounts"] = []
+        ctx.arguments["amounts"][:] = [50]
+        await call_next()
+
+    server.script = [call(("refund", {"amounts": [90]})), say("Refunded.")]
+    agent = seen.pipeline(cap).wrap(new_agent(refund))
+    session = agent.create_session()
+    again = await approve(agent, await ask(agent, session=session), session)
+    await approve(agent, again, session)
+    assert [outcome for _, outcome in seen.outcomes("tool")] == ["paused", "paused", "ok"]
+    assert told(server) == ["Refunded [50]."]
+
+
+class CustomClient(af.BaseChatClient):
+    """Asks for a refund if it has tools, and then answers."""
+
+    model = MODEL
+
+    def _inner_get_response(self, *, messages, stream, options, **others):
+        assert "middleware" not in others
+        refund = af.Content.from_function_call("c1", REFUND[0], arguments=REFUND[1])
+        asks = options.get("tools") and len(messages) == 1
+        usage = af.Content.from_usage({"input_token_count": 100, "output_token_count": 20})
+        contents = [refund if asks else af.Content.from_text("Done."), usage]
+
+        async def updates():
+            yield af.ChatResponseUpdate(role="assistant", contents=contents)
+
+        reply = af.ResponseStream(updates(), finalizer=af.ChatResponse.from_updates)
+        return reply if stream else reply.get_final_response()
+
+
+def custom_client(*layers):
+    return type("Client", (*layers, CustomClient), {})()
+
+
+@both_modes
+@pytest.mark.parametrize(
+    "layers",
+    [(af.FunctionInvocationLayer,), (af.ChatMiddlewareLayer, af.FunctionInvocationLayer)],
+    ids=["no chat layer", "chat layer outside"],
+)
+async def test_custom_client_is_guarded(seen, books, as_clerk, layers, stream):
+    client = custom_client(*layers)
+    agent = seen.pipeline(reads_only()).wrap(af.Agent(client, name="finance", tools=books.tools))
+    with as_clerk:
+        assert (await ask(agent, stream)).text == "Done."
+    await ask(af.Agent(client), stream)  # an unwrapped agent that shares it is not recorded
+    assert seen.tree() == [run_node("ok", CHAT, tool_node("refund", "denied"), CHAT)]
+    assert seen.metric("otelmw_tokens_total") == 240
+
+
+@pytest.mark.parametrize("layers", [(), (af.ChatMiddlewareLayer,)], ids=["bare", "chat layer"])
+async def test_client_that_runs_no_tools_is_a_gap_only_with_tools(seen, books, layers, caplog):
+    pipeline, client = seen.pipeline(reads_only()), custom_client(*layers)
+    agent = pipeline.wrap(af.Agent(client, name="finance"))
+    await ask(agent)
+    assert seen.tree() == [run_node("ok", CHAT)]
+    assert "Ignoring" not in caplog.text
+    with pytest.raises(otelmw.UnguardedError, match="refund"):
+        pipeline.wrap(af.Agent(client, tools=books.tools))
+    with pytest.raises(otelmw.Denied, match="refund"):
+        await ask(agent, tools=books.tools)
 
 
 MCP_SERVER = """

@@ -47,7 +47,7 @@ class ModelHook(af.ChatMiddleware):
             url=str(client.service_url()) if hasattr(client, "service_url") else "",
             native=context,
         )
-        if gaps := structure.tool_gaps(options.get("tools") or (), ctx.agent):
+        if gaps := structure.tool_gaps(client, options.get("tools") or (), ctx.agent):
             self._binding.refuse_gaps(ctx, gaps)
         await _ModelCall(ctx, call_next).process()
 

@@ -10,7 +10,7 @@ from typing import Any
 
 import agent_framework as af
 
-from otelmw.adapters.agent_framework import structure
+from otelmw.adapters.agent_framework import clients, structure
 from otelmw.adapters.agent_framework.models import ModelHook, settle
 from otelmw.adapters.agent_framework.replies import Exchange, HookExchange
 from otelmw.adapters.agent_framework.tools import ToolHook
@@ -84,7 +84,8 @@ class RunHook(af.AgentMiddleware):
         )
         self._binding.refuse_gaps(ctx, structure.client_gaps(agent))
         others = [one for one in context.client_kwargs.get("middleware", ()) if not _is_hook(one)]
-        context.client_kwargs["middleware"] = [*others, *self._hooks]
+        hooks = clients.middleware_for(getattr(agent, "client", None), *self._hooks)
+        context.client_kwargs["middleware"] = [*others, *hooks]
         if getattr(vars(agent).get("_call_chat_client"), "__self__", None) is not agent:
             agent._call_chat_client = MethodType(_call_with_hooks_last, agent)
         outermost = bool(agent.middleware) and agent.middleware[0] is self
@@ -101,7 +102,7 @@ class NeedsAgent(af.ChatMiddleware):
 
 
 def _is_hook(middleware: object) -> bool:
-    return type(middleware) in (ModelHook, ToolHook, NeedsAgent)
+    return type(middleware) in (ModelHook, ToolHook, NeedsAgent, clients.PassOn)
 
 
 def _call_with_hooks_last(agent: Any, context: dict[str, Any], *, stream: bool) -> Any:

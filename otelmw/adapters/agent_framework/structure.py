@@ -10,6 +10,8 @@ import agent_framework as af
 from otelmw.adapters.coverage import ANY_NAME, Seam
 from otelmw.adapters.tool_calls import external_tool, hosted_tool
 
+_HOOKABLE = af.ChatMiddlewareLayer, af.BaseChatClient
+
 
 def members(root: object) -> list[Any]:
     """`root`, and every agent and workflow that can be reached from it."""
@@ -60,33 +62,35 @@ def seams(member: Any) -> Iterator[Seam]:
 
 
 def _model_and_tools(agent: af.Agent[Any], name: str) -> Iterator[Seam]:
+    client = agent.client
     yield from client_gaps(agent)
-    if isinstance(agent.client, af.ChatMiddlewareLayer):
+    if isinstance(client, _HOOKABLE):
         yield Seam("model", agent.default_options.get("model") or ANY_NAME)
     tools = [*agent.default_options.get("tools", ())]
     for server in agent.mcp_tools:
         tools += server.functions
         if not server.functions:
             yield Seam("tool", ANY_NAME)
-    yield from tool_gaps(tools, name)
-    if isinstance(agent.client, af.FunctionInvocationLayer):
-        yield from (Seam("tool", tool.name, agent=name) for tool in tools if _runs_here(tool))
+    yield from tool_gaps(client, tools, name)
+    yield from (Seam("tool", tool.name, agent=name) for tool in tools if _runs(client, tool))
 
 
 def client_gaps(agent: Any) -> Iterator[Seam]:
     client = getattr(agent, "client", None)
-    if not isinstance(client, af.ChatMiddlewareLayer):
-        yield Seam("model", ANY_NAME, frozenset(), "the chat client has no ChatMiddlewareLayer")
-    if not isinstance(client, af.FunctionInvocationLayer):
-        yield Seam("tool", ANY_NAME, frozenset(), "the chat client has no FunctionInvocationLayer")
+    if not isinstance(client, _HOOKABLE):
+        why = "the chat client is no BaseChatClient"
+        yield Seam("model", ANY_NAME, frozenset(), why)
+        if not isinstance(client, af.FunctionInvocationLayer):
+            yield Seam("tool", ANY_NAME, frozenset(), why)
 
 
-def tool_gaps(tools: Iterable[Any], agent: str) -> list[Seam]:
-    return [_gap(tool, agent) for tool in tools if not _runs_here(tool)]
+def tool_gaps(client: object, tools: Iterable[Any], agent: str) -> list[Seam]:
+    return [_gap(tool, agent) for tool in tools if not _runs(client, tool)]
 
 
-def _runs_here(tool: object) -> bool:
-    return isinstance(tool, af.FunctionTool) and not tool.declaration_only
+def _runs(client: object, tool: object) -> bool:
+    is_callable = isinstance(tool, af.FunctionTool) and not tool.declaration_only
+    return is_callable and isinstance(client, af.FunctionInvocationLayer)
 
 
 def _gap(tool: Any, agent: str) -> Seam:

@@ -24,6 +24,9 @@ from otelmw.core.request import current
 from otelmw.core.signals import Abort, Invalid, Pause
 from otelmw.tools.calls import requested_call
 
+#: In a call's metadata, the arguments that the host compares with the approved ones.
+_AS_APPROVED = "original_arguments_for_messages"
+
 
 class ToolHook(af.FunctionMiddleware):
     def __init__(self, binding: Binding, guard: Callable[[object, Binding], None]) -> None:
@@ -94,6 +97,9 @@ class _ToolCall:
         arguments = self._given if ctx.arguments == self._unconverted else ctx.arguments
         # The host compares approved arguments once more, and the tool may have edited them.
         approved = self._approval and copy.deepcopy(context.arguments)
+        # To fill in an argument that the model left out, as BindIdentity does, needs no approval.
+        if stands := approved is not None and self._only_adds(ctx):
+            context.metadata[_AS_APPROVED] = approved
         try:
             self._returned = await context.function.invoke(
                 arguments=arguments, context=context, tool_call_id=ctx.call_id, skip_parsing=True
@@ -104,9 +110,15 @@ class _ToolCall:
             ctx.executed = False
             raise
         finally:
-            if approved:
+            if approved is not None:
                 context.arguments = approved
+            if stands:
+                del context.metadata[_AS_APPROVED]
         return self._returned
+
+    def _only_adds(self, ctx: ToolContext) -> bool:
+        before = self._unconverted or self._given
+        return _AS_APPROVED not in ctx.native.metadata and before.items() <= ctx.arguments.items()
 
 
 def _converted(tool: af.FunctionTool, arguments: dict[str, Any]) -> dict[str, Any] | None:
