@@ -12,7 +12,7 @@ from benchmarks.harness import Case, Repeat, Sink, awaited, repeated
 SPANS = 8
 QUESTION = "Refund invoice 17"
 MESSAGES = [{"role": "user", "content": QUESTION}]
-REPLY = {
+REPLY: dict[str, Any] = {
     "id": "chatcmpl-1",
     "model": "gpt-4o-2024-08-06",
     "choices": [{"finish_reason": "stop", "message": {"role": "assistant", "content": "Done."}}],
@@ -23,15 +23,19 @@ Shape = tuple[str, trace.SpanKind, dict[str, Any]]
 
 
 def sync_workload(pipeline: otelmw.Pipeline) -> Repeat:
-    ask = pipeline.model(provider="openai", model="gpt-4o")(lambda messages: REPLY)
-    look_up = pipeline.tool(name="get_invoice")(lambda invoice_id: None)
+    @pipeline.model(provider="openai", model="gpt-4o")
+    def ask(messages: Any) -> Any:
+        return REPLY
+
+    @pipeline.tool
+    def get_invoice(invoice_id: str) -> None: ...
 
     @pipeline.agent
     def finance(question: str) -> None:
         for _ in range(2):
             ask(MESSAGES)
-            look_up("17")
-            look_up("18")
+            get_invoice("17")
+            get_invoice("18")
         ask(MESSAGES)
 
     return repeated(lambda: finance(QUESTION))

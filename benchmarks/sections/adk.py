@@ -4,7 +4,8 @@ from collections.abc import AsyncGenerator, Iterator
 from typing import Any
 
 from google.adk.agents import LlmAgent
-from google.adk.models import BaseLlm, LlmResponse
+from google.adk.models import BaseLlm
+from google.adk.models.llm_response import LlmResponse
 from google.adk.runners import InMemoryRunner
 from google.genai import types
 
@@ -25,7 +26,7 @@ class _Model(BaseLlm):
     ) -> AsyncGenerator[LlmResponse, None]:
         call = {"name": "get_invoice", "args": self.script.arguments}
         with floor_span("chat"):
-            calls = [{"function_call": call} for _ in self.script.next_calls()]
+            calls: list[Any] = [{"function_call": call} for _ in self.script.next_calls()]
             content = {"role": "model", "parts": calls or [{"text": "Done."}]}
             usage = {"prompt_token_count": 100, "candidates_token_count": 20}
         yield LlmResponse.model_validate({"content": content, "usage_metadata": usage})

@@ -19,7 +19,7 @@ class _Replies(af.BaseChatClient[Any]):
     model = "gpt-4o"
     script: Script
 
-    async def _inner_get_response(self, **request: Any) -> Any:  # type: ignore[override]
+    async def _inner_get_response(self, **request: Any) -> Any:
         arguments = self.script.arguments_text
         with floor_span("chat"):
             calls = [

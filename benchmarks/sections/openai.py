@@ -15,9 +15,10 @@ from benchmarks.workload import MESSAGES, REPLY
 
 
 def _events(chunks: int) -> Iterator[str]:
-    text = {"choices": [{"index": 0, "delta": {"content": "a"}}]}
-    stop = {"choices": [{"index": 0, "delta": {}, "finish_reason": "stop"}]}
-    for part in [*[text] * chunks, stop, {"choices": [], "usage": REPLY["usage"]}]:
+    text: dict[str, Any] = {"choices": [{"index": 0, "delta": {"content": "a"}}]}
+    stop: dict[str, Any] = {"choices": [{"index": 0, "delta": {}, "finish_reason": "stop"}]}
+    usage = {"choices": [], "usage": REPLY["usage"]}
+    for part in [text] * chunks + [stop, usage]:
         yield f"data: {json.dumps({'id': REPLY['id'], 'model': REPLY['model'], **part})}\n\n"
     yield "data: [DONE]\n\n"
 

@@ -17,7 +17,10 @@ from benchmarks.workload import SPANS
 
 _PEER_SPANS = 13  # it also traces the workflow, the task and each turn
 _ANSWER = {
-    "id": "m1", "type": "message", "role": "assistant", "status": "completed",
+    "id": "m1",
+    "type": "message",
+    "role": "assistant",
+    "status": "completed",
     "content": [{"type": "output_text", "text": "Done.", "annotations": []}],
 }
 

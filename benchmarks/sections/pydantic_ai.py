@@ -21,7 +21,7 @@ def _case(script: Script, wrapped: bool, *own: Instrumentation) -> Case:
             ids = script.next_calls()
             calls = [ToolCallPart("get_invoice", script.arguments_text, each) for each in ids]
             usage = RequestUsage(input_tokens=100, output_tokens=20)
-            return ModelResponse(calls or [TextPart("Done.")], usage=usage)
+            return ModelResponse(calls if calls else [TextPart("Done.")], usage=usage)
 
     model = FunctionModel(reply, model_name="gpt-4o")
     agent: Any = Agent(model, name="finance", tools=script.tools, capabilities=own)
