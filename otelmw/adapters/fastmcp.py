@@ -24,15 +24,15 @@ from mcp_types import CallToolResult, InputRequiredResult
 
 from otelmw.adapters.binding import Binding
 from otelmw.adapters.bypassed import PAUSED, Ending, answered
+from otelmw.adapters.client_spans import SERVED_AS
 from otelmw.adapters.coverage import ANY_NAME, Seam
 from otelmw.adapters.mcp import refuse_identity
 from otelmw.adapters.mcp.clients import CLIENT_CALL, guard_calls, guard_session
 from otelmw.adapters.mcp.results import Form
 from otelmw.adapters.mcp.servers import IdentityFunction, ServerGuard, ServerKind
 from otelmw.core import onion
-from otelmw.core.context import Context, ToolContext
+from otelmw.core.context import ToolContext
 from otelmw.core.signals import Outcome
-from otelmw.telemetry.twins import declare_twins
 
 _CACHED = "ResponseCachingMiddleware answers repeated calls before any policy"
 _AS_TASK = "a background task runs outside the call"
@@ -157,7 +157,7 @@ class _ServerHook:
     async def _open(self, name: str, arguments: Any, version: Any) -> ToolContext:
         tool = await _find(self._server, name, version)
         ctx = await self._guard.open(name, tool, arguments, fastmcp_request_ctx.get())
-        ctx.state[_ServerHook] = names = {name}
+        ctx.state[SERVED_AS] = names = {name}
         ctx.expects = await _next_wrapper(tool, names)
         ctx.price = getattr(ctx.expects, "cost", None)
         return ctx
@@ -227,12 +227,3 @@ def _guard_client(client: Any, binding: Binding) -> None:
 
     client._context_manager, client.new = connected, new_client
     guard_calls(client, "call_tool_mcp", binding)
-
-
-def _is_twin(name: str, ctx: Context) -> bool:
-    operation, _, tool = name.partition(" ")
-    names = {ctx.name} if ctx.definition is CLIENT_CALL else ctx.state.get(_ServerHook, ())
-    return operation in ("tools/call", "delegate") and tool in names
-
-
-declare_twins("fastmcp", _is_twin, keeps_current=True)

@@ -6,6 +6,8 @@ import re
 from dataclasses import dataclass
 from types import ModuleType
 
+from otelmw.adapters.client_spans import declare_client_twins
+
 
 @dataclass(frozen=True)
 class Host:
@@ -82,4 +84,5 @@ def _load(host: Host) -> ModuleType:
     major, minor = map(int, re.findall(r"\d+", f"{installed}.0")[:2])
     if not host.oldest <= (major, minor) < (host.oldest[0] + 1, 0):
         raise UnsupportedError(f"{host.distribution} {installed} is not a supported version.")
+    declare_client_twins()
     return importlib.import_module(f"otelmw.adapters.{host.key}")

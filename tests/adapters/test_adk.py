@@ -5,6 +5,7 @@ import copy
 import json
 import re
 import sys
+import threading
 import uuid
 from contextlib import aclosing, nullcontext
 from pathlib import Path
@@ -41,7 +42,7 @@ from pydantic import BaseModel
 
 import otelmw
 from otelmw.adapters.adk import providers, structure, tools
-from otelmw.policies import Admit, Authorize, Budget, CallLimit, Redact, Validate
+from otelmw.policies import Admit, Authorize, Budget, CallLimit, Redact, Timeout, Validate
 from tests.conformance.conftest import host_spans  # noqa: F401
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning", "ignore::DeprecationWarning")
@@ -617,6 +618,31 @@ async def test_the_runners_own_span_quotes_no_error(guard, host_spans):  # noqa:
     for span in host_spans():
         assert ADDRESS not in span.to_json()
         assert not span.status.is_ok
+
+
+@pytest.mark.parametrize("names", ["agent", "runner"])
+async def test_an_agent_that_a_tool_names_is_guarded_only_there(guard, seen, names):
+    async def consult() -> str:
+        """Ask the clerk."""
+        return text_of(await ask(named if names == "runner" else runner_for(named)))
+
+    clerk = llm("clerk", REFUND, "No.", REFUND, "Yes.", tools=[refund])
+    named = runner_for(clerk) if names == "runner" else clerk
+    await ask(guard(llm("finance", ("consult", {}), "No.", tools=[consult]), no_refunds()))
+    assert await consult() == "Yes."
+    assert seen.outcomes("tool") == [("refund", "denied"), ("consult", "ok")]
+    assert runs(seen.tree()) == [("finance", "ok", ("clerk", "ok"))]
+
+
+async def test_a_plain_function_times_out(guard, seen):
+    def wait() -> str:
+        """Wait."""
+        return str(over.wait(5))
+
+    over = threading.Event()
+    await ask(guard(llm("finance", ("wait", {}), "No.", tools=[wait]), Timeout(0.05)))
+    over.set()
+    assert seen.outcomes("tool") == [("wait", "failed")]
 
 
 async def test_an_unwrapped_runner_inside_a_tool_keeps_its_spans(guard, seen, host_spans):  # noqa: F811

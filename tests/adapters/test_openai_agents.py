@@ -8,6 +8,7 @@ import sys
 from contextlib import aclosing
 
 import agents as sdk
+import pydantic
 import pytest
 from agents import Agent, RunConfig, Runner, RunState, function_tool
 from agents.mcp import MCPServerStdio
@@ -626,6 +627,54 @@ async def test_copies_of_guarded_objects_are_their_own(seen, server, agent, book
     assert ends(seen) == [("books_copy", "ok", None)]
     assert [each["model"] for each in server.requests] == [MODEL, *["gpt-4.1"] * 3]
     assert first.tools[0].__wrapped__ is books.get_invoice
+
+
+async def test_a_tool_that_uses_the_plain_runner_is_a_gap(seen, server, agent, books, guard):
+    async def plain() -> str:
+        return (await Runner.run(clerk, "Go.")).final_output
+
+    async def wrapped() -> str:
+        return (await runner.run(clerk, "Go.")).final_output
+
+    authorize = policies.Authorize(lambda ctx: ctx.name != "refund")
+    clerk, runner = agent("clerk"), guard(authorize)
+    first = agent(tools=[function_tool(plain), function_tool(wrapped)])
+    with pytest.raises(otelmw.UnguardedError, match=r"tool:refund.*the tool plain uses the plain"):
+        guard(authorize, agents=[first])
+    server.script = call(("plain", {})), call(("wrapped", {})), call(REFUND), say(), say()
+    with otelmw.request_context(user="u1"):
+        await runner.run(first, "Go.")
+    assert ends(seen) == [
+        ("plain", "denied", "unguarded"),
+        ("refund", "denied", "unauthorized"),
+        ("wrapped", "ok", None),
+    ]
+    assert books.ran == []
+
+
+class Page(pydantic.BaseModel):
+    number: int
+    size: int = 10
+
+
+@pytest.mark.parametrize(
+    ("arguments", "outcome"),
+    [
+        ({"page": {"number": 1}}, "ok"),
+        ({"page": {"size": 1}}, "invalid"),
+        ({"page": {"number": 1}, "other": 1}, "invalid"),
+        ({"order": "new"}, "invalid"),
+    ],
+)
+async def test_defaults_are_not_required(seen, server, agent, guard, arguments, outcome):
+    @function_tool(name_override="list")
+    def list_invoices(page: Page, order: str | None = None) -> str:
+        return "None."
+
+    server.script = call(("list", arguments)), say()
+    await guard(policies.Validate()).run(agent(tools=[list_invoices]), "Go.")
+    assert seen.outcomes("tool") == [("list", outcome)]
+    assert server.requests[0]["tools"][0]["parameters"]["required"] == ["page", "order"]
 
 
 async def test_a_guardrails_plain_run_is_not_taken_for_ours(seen, server, agent, guard, go):

@@ -35,6 +35,7 @@ from otelmw.policies import (
     Validate,
 )
 from otelmw.telemetry.twins import without_twins
+from tests.conformance.conftest import host_spans  # noqa: F401
 from tests.conformance.driver import MODEL, Endpoint
 from tests.conformance.harness import CHAT, GET, REFUND, Books, run_node, tool_node
 from tests.support.model_server import ModelServer, call, fail, say
@@ -427,6 +428,19 @@ async def test_mcp_tools(new_agent, server, seen, books):
     await agent.run("Go.")
     assert [outcome for _, outcome in seen.outcomes("tool")] == ["ok", "denied", "failed"]
     assert books.ran == [("get_invoice", "17")]
+
+
+async def test_an_mcp_clients_span_is_a_twin(new_agent, server, seen, host_spans):  # noqa: F811
+    def lock() -> str:
+        raise ToolError("The ledger is locked.")
+
+    toolset = MCPToolset(FastMCP("erp", tools=[lock])).prefixed("erp")
+    server.script = [call(("erp_lock", {})), DONE]
+    await seen.pipeline().wrap(new_agent(toolsets=[toolset])).run("Go.")
+    clients = [span.name for span in host_spans() if span.kind.name == "CLIENT"]
+    assert seen.outcomes("tool") == [("erp_lock", "failed")]
+    assert [name for name in clients if "tools/" in name] != []
+    assert [name for name in clients if "tools/call" in name] == []
 
 
 # Deferred tools

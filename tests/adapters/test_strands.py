@@ -606,6 +606,37 @@ def test_a_sub_agent_added_later_is_guarded(server, build, seen):
     assert seen.outcomes("tool") == [("refund", "ok"), ("clerk", "ok")]
 
 
+@pytest.mark.parametrize("made", ["before", "after"])
+def test_an_agent_that_a_tool_names_is_guarded_only_there(made, server, build, seen, ran):
+    @tool
+    def consult() -> str:
+        """Ask the clerk."""
+        return str(clerk("Go."))
+
+    clerk = build("clerk") if made == "before" else None
+    pipeline = seen.pipeline(policies.Authorize(lambda ctx: ctx.name != "refund"))
+    agent = pipeline.wrap(build(tools=[consult]))
+    clerk = clerk or build("clerk")
+    server.script = [call(("consult", {})), call(REFUND), say(), say(), call(REFUND), say()]
+    with otelmw.request_context(user="u1"):
+        agent("Go.")
+    assert ran == []
+    clerk("Go.")
+    assert ran == [30]
+    assert seen.outcomes("tool") == [("refund", "denied"), ("consult", "ok")]
+    assert seen.outcomes("agent") == [("clerk", "ok"), ("finance", "ok")]
+
+
+def test_the_anthropic_clients_span_is_a_twin(server, build, seen, host_spans):  # noqa: F811
+    def names(agent):
+        before = len(host_spans())
+        agent("Go.")
+        return [span.name for span in host_spans()[before:]]
+
+    assert names(seen.pipeline().wrap(build(model=provider_model(server, "anthropic")))) == []
+    assert "anthropic.messages.create" in names(build(model=provider_model(server, "anthropic")))
+
+
 def test_tools_that_build_agents_are_gaps(build, seen):
     pipeline = seen.pipeline(policies.Authorize(roles={"clerk": ["*"]}))
     for builder in (subagent, graph, swarm):

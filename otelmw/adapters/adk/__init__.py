@@ -24,7 +24,7 @@ def seams(target: Any) -> Iterator[Seam]:
     root = target.agent if has_runner else target
     if has_runner:
         yield Seam("agent", root.name)
-    for member in structure.members(root):
+    for member in structure.members_and_called(root):
         yield from structure.seams(member, has_runner=has_runner)
     yield from structure.LIVE
 

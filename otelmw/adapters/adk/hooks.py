@@ -110,7 +110,7 @@ def _run_agent(invocation: InvocationContext, body: Any) -> Any:
         return run(invocation, body)
     if outer is None:
         _hook_members(agent)
-        spans.hide_exceptions()
+    spans.hide_exceptions()
 
     def start() -> Any:
         return run(invocation.model_copy(update={"user_content": ctx.messages}), body)
@@ -183,6 +183,8 @@ class _Plugin(BasePlugin):
         if (run := RUN.get()) is not None:
             if (delegate := structure.delegate(tool)) is not None:
                 _hook_members(delegate)
+            for agent in structure.called_by(tool):
+                _hook_members(agent)
             tools.announce(run, tool, tool_args, tool_context)
 
     async def after_tool_callback(self, *, tool_context: Any, result: Any, **others: Any) -> None:

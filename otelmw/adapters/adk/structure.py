@@ -9,12 +9,13 @@ from typing import Any
 from google.adk.agents import BaseAgent, LlmAgent, LoopAgent, ParallelAgent, SequentialAgent
 from google.adk.code_executors import BuiltInCodeExecutor
 from google.adk.models.llm_request import LlmRequest
+from google.adk.runners import Runner
 from google.adk.tools.base_tool import BaseTool
 from google.adk.tools.base_toolset import BaseToolset
 from google.adk.workflow import BaseNode, FunctionNode, Workflow
 
 from otelmw.adapters.coverage import ANY_NAME, CALLS, Seam, out_of_reach
-from otelmw.adapters.discovery import reachable, variables_of
+from otelmw.adapters.discovery import instance_of, reachable, used_by, variables_of
 from otelmw.adapters.tool_calls import hosted_tool
 from otelmw.core.middleware import ABILITIES
 from otelmw.core.signals import Layer
@@ -45,6 +46,7 @@ _CALLS_OF_THEIR_OWN: dict[str, tuple[Layer, ...]] = {
 }
 _LOCAL_FIELDS = ("function_declarations", "computer_use")
 _SEQUENCERS = (SequentialAgent, ParallelAgent, LoopAgent)
+_is_runnable = instance_of(BaseNode, Runner)
 
 
 def by_class(table: dict[str, Any], instance: object) -> Any:
@@ -56,8 +58,24 @@ def by_class(table: dict[str, Any], instance: object) -> Any:
 
 
 def members(root: BaseNode) -> list[BaseNode]:
-    """`root`, and every agent and workflow node that can be reached from it."""
+    """`root`, and every agent and workflow node that ADK can reach from it."""
     return reachable(root, _inside)
+
+
+def members_and_called(root: BaseNode) -> list[BaseNode]:
+    return reachable(root, lambda member: [*_inside(member), *_called_by_tools(member)])
+
+
+def _called_by_tools(member: BaseNode) -> list[BaseNode]:
+    tools = member.tools if isinstance(member, LlmAgent) else ()
+    return [agent for tool in tools for agent in called_by(tool)]
+
+
+def called_by(tool: object) -> list[BaseNode]:
+    """The agents that a tool's own code names, and may run under another runner."""
+    function = getattr(tool, "func", None) if isinstance(tool, BaseTool | BaseToolset) else tool
+    found = used_by(function, _is_runnable)
+    return [each.agent if isinstance(each, Runner) else each for each in found]
 
 
 def _inside(member: BaseNode) -> Iterator[object]:

@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import functools
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 from google.adk.agents import BaseAgent
 from google.adk.code_executors.code_execution_utils import CodeExecutionInput, CodeExecutionResult
 from google.adk.tools.base_tool import BaseTool
+from google.adk.tools.function_tool import FunctionTool
+from google.adk.utils._sync_runner import use_executor_for_sync_callables
 
 from otelmw.adapters.adk import structure
 from otelmw.adapters.adk.runs import RUN, RUNS_AGENTS, Run
@@ -21,6 +24,7 @@ from otelmw.tools.calls import requested_call
 from otelmw.tools.result import as_text
 
 _CALL = "_otelmw_call"
+_ON_THE_LOOP = nullcontext()
 # ADK's own ways for a model to give its answer, and to hand over, are not a policy's business.
 _ANSWERS = frozenset({"SetModelResponseTool", "FinishTaskTool"})
 _HANDOFF = "TransferToAgentTool"
@@ -107,7 +111,8 @@ class _ToolCall:
         return schema.model_dump(mode="json", by_alias=True, exclude_none=True)
 
     async def _invoke(self, method: Any, ctx: ToolContext) -> Any:
-        result = await method(args=ctx.arguments, tool_context=self._context)
+        with self._off_the_loop(ctx):
+            result = await method(args=ctx.arguments, tool_context=self._context)
         if self._waits():
             ctx.mark("paused")
         elif error := _error_in(result):
@@ -115,6 +120,12 @@ class _ToolCall:
                 raise turned_down(ctx, result)
             ctx.mark("failed", "tool_error")
         return result
+
+    def _off_the_loop(self, ctx: ToolContext) -> AbstractContextManager[None]:
+        """ADK calls a plain function on the event loop, where the call's timeout could not fire."""
+        if ctx.deadline == self._run.ctx.deadline or not isinstance(self.tool, FunctionTool):
+            return _ON_THE_LOOP
+        return use_executor_for_sync_callables(None)  # type: ignore[arg-type]  # the loop's own
 
     def _waits(self) -> bool:
         actions = self._context.actions

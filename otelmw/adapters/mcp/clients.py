@@ -17,7 +17,6 @@ from otelmw.adapters.mcp.results import Exchange, Form
 from otelmw.adapters.tool_calls import acall_tool, turned_down
 from otelmw.core.context import Context, ToolContext
 from otelmw.core.request import CURRENT
-from otelmw.telemetry.twins import declare_twins
 from otelmw.tools.calls import requested_call, unknown_call
 
 Send = Callable[[dict[str, Any] | None], Awaitable[Any]]
@@ -138,10 +137,3 @@ class _SessionGuard:
 def _error_text(result: Any) -> str:
     blocks = result.content if getattr(result, "is_error", False) else ()
     return "".join(block.text for block in blocks if isinstance(block, TextContent))
-
-
-def _is_twin(name: str, ctx: Context) -> bool:
-    return ctx.definition is CLIENT_CALL and name == f"MCP send tools/call {ctx.name}"
-
-
-declare_twins("mcp-python-sdk", _is_twin, keeps_current=True)

@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Iterable, Iterator
 from typing import Any
 
 import agents as sdk
+from agents import Runner
 
-from otelmw.adapters.coverage import ANY_NAME, Seam
-from otelmw.adapters.discovery import reachable
+from otelmw.adapters.binding import Binding
+from otelmw.adapters.coverage import ANY_NAME, Seam, out_of_reach
+from otelmw.adapters.discovery import instance_of, reachable, used_by
 from otelmw.adapters.tool_calls import hosted_tool
 
 _GUARDED = sdk.FunctionTool, sdk.CustomTool, sdk.LocalShellTool, sdk.ApplyPatchTool
+_is_agent = instance_of(sdk.Agent)
 
 
 def members(root: sdk.Agent[Any]) -> list[sdk.Agent[Any]]:
@@ -32,12 +36,34 @@ def _target(handoff: object) -> object:
 
 def seams(root: sdk.Agent[Any]) -> Iterator[Seam]:
     for agent in members(root):
-        yield Seam("agent", agent.name)
-        yield Seam("model", model_name(agent.model) or ANY_NAME)
-        yield from (Seam("tool", name, agent=agent.name) for name in guarded_names(agent.tools))
-        yield from gaps(agent.tools, agent.name)
-        if agent.mcp_servers:
-            yield Seam("tool", ANY_NAME)
+        yield from _own_seams(agent)
+        for tool in agent.tools:
+            yield from plain_runs(tool)
+
+
+def _own_seams(agent: sdk.Agent[Any]) -> Iterator[Seam]:
+    yield Seam("agent", agent.name)
+    yield Seam("model", model_name(agent.model) or ANY_NAME)
+    yield from (Seam("tool", name, agent=agent.name) for name in guarded_names(agent.tools))
+    yield from gaps(agent.tools, agent.name)
+    if agent.mcp_servers:
+        yield Seam("tool", ANY_NAME)
+
+
+def plain_runs(tool: Any) -> list[Seam]:
+    """What a tool's own code runs with the SDK's `Runner`, which no hook can get around."""
+    function = getattr(tool, "__wrapped__", None)
+    if not used_by(function, _is_plain_runner):
+        return []
+    why = f"the tool {tool.name} uses the plain Runner; call the wrapped one there"
+    agents = (member for agent in used_by(function, _is_agent) for member in members(agent))
+    found = (seam for agent in agents for seam in _own_seams(agent))
+    gaps = [dataclasses.replace(seam, allows=frozenset(), why=why) for seam in found]
+    return gaps or out_of_reach(why)
+
+
+def _is_plain_runner(value: object) -> bool:
+    return value is Runner and Binding.on(value) is None
 
 
 def model_name(model: object) -> str | None:

@@ -12,7 +12,9 @@ import agents as sdk
 from agents.agent_tool_state import get_agent_tool_state_scope, peek_agent_tool_run_result
 from agents.tool import _DEFAULT_FAILURE_HANDLED_ATTR as _IS_ERROR_TEXT
 
+from otelmw.adapters.discovery import once_a_run
 from otelmw.adapters.hooks import hook
+from otelmw.adapters.openai_agents import schemas, structure
 from otelmw.adapters.openai_agents.acting import Run, active_run
 from otelmw.adapters.openai_agents.runs import RunCall, guard_config
 from otelmw.adapters.tool_calls import turned_down
@@ -66,13 +68,16 @@ async def _invoke(run: Run, tool: sdk.FunctionTool, body: Invoker, context: Any,
             name,
             text,
             call_id=getattr(context, "tool_call_id", None) or run.find_call(name, text),
-            schema=tool.params_json_schema,
+            schema=functools.partial(schemas.as_accepted, tool),
             function=getattr(tool, "__wrapped__", None),
             native=tool,
         )
         if isinstance(ctx.latched, Invalid) and _sdk_invoker(tool) is not None:
             error = sdk.ModelBehaviorError(call.bad_input)
             ctx.latched = turned_down(ctx, error, ctx.latched.reason)
+        if ctx.latched is None and run.binding.middleware_for(ctx):
+            gaps = once_a_run(run.ctx, name, lambda: structure.plain_runs(tool))
+            run.binding.refuse_gaps(ctx, gaps)
         return await run.call_tool(ctx, call.attempt, call.error_text)
 
 

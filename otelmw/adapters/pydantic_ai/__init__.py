@@ -11,7 +11,7 @@ from otelmw.adapters.binding import Binding
 from otelmw.adapters.coverage import Seam
 from otelmw.adapters.pydantic_ai import agents, structure
 from otelmw.adapters.pydantic_ai.capability import Guard
-from otelmw.adapters.pydantic_ai.discovery import unwrapped
+from otelmw.adapters.pydantic_ai.structure import unwrapped
 from otelmw.adapters.scope import has_current_span
 from otelmw.core.context import Context
 from otelmw.telemetry.twins import declare_twins

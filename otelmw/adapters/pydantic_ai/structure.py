@@ -20,13 +20,13 @@ from pydantic_ai import (
     ToolOutput,
     WrapperToolset,
 )
+from pydantic_ai.agent import WrapperAgent
 from pydantic_ai.capabilities import AbstractCapability, FileUnderstanding, WrapperCapability
 from pydantic_ai.models.fallback import FallbackModel
 from pydantic_ai.native_tools import AbstractNativeTool
 
 from otelmw.adapters.coverage import ANY_NAME, Seam, out_of_reach
-from otelmw.adapters.discovery import reachable
-from otelmw.adapters.pydantic_ai.discovery import agents_used_by
+from otelmw.adapters.discovery import instance_of, reachable, used_by
 from otelmw.adapters.tool_calls import external_tool, hosted_tool
 
 REALTIME = Seam("model", ANY_NAME, frozenset(), "a realtime session has no model calls to guard")
@@ -36,6 +36,18 @@ OUTPUT_UNION = Seam(
     frozenset({"observe"}),
     "among several native or prompted outputs, the host hides which function it calls",
 )
+_is_agent = instance_of(Agent, WrapperAgent)
+
+
+def unwrapped(agent: object) -> Any:
+    while isinstance(agent, WrapperAgent):
+        agent = agent.wrapped
+    return agent
+
+
+def agents_used_by(function: object, deps: object = None) -> list[Agent[Any, Any]]:
+    found = map(unwrapped, used_by(function, _is_agent, deps))
+    return [agent for agent in found if isinstance(agent, Agent)]
 
 
 def members(root: Agent[Any, Any]) -> list[Agent[Any, Any]]:

@@ -26,7 +26,7 @@ from pydantic_core import to_json, to_jsonable_python
 from otelmw.adapters.binding import Binding
 from otelmw.adapters.bypassed import Requested
 from otelmw.adapters.coverage import Seam
-from otelmw.adapters.pydantic_ai.discovery import agents_used_by
+from otelmw.adapters.pydantic_ai.structure import agents_used_by
 from otelmw.adapters.scope import current_run
 from otelmw.adapters.tool_calls import acall_tool, turned_down
 from otelmw.core import onion

@@ -17,36 +17,46 @@ from strands.retry import RetryDecision
 
 from otelmw.adapters.binding import Binding
 from otelmw.adapters.bypassed import record_unknown
+from otelmw.adapters.discovery import once_a_run
 from otelmw.adapters.hooks import intercept
 from otelmw.adapters.strands import bypassed, models, runs, structure
-from otelmw.adapters.strands.scope import call_of, raise_swallowed
+from otelmw.adapters.strands.scope import binding_of, call_of, raise_swallowed
 from otelmw.adapters.strands.tools import GuardedTool
 from otelmw.core.signals import Signal
+
+_HOOKED = "_otelmw_hooked"
 
 
 def guard(root: object, binding: Binding) -> None:
     for member in structure.members(root):
-        if own := binding.claim(member):
-            runs.guard(member, own)
+        binding.claim(member)
+    _hook_members(root)
+
+
+def _hook_members(root: object) -> None:
+    for member in structure.members_and_called(root):
+        if _HOOKED not in vars(member):
+            vars(member)[_HOOKED] = True
+            runs.hook(member)
             if isinstance(member, Agent):
-                _guard_agent(member, own)
+                _hook_agent(member)
 
 
-def _guard_agent(agent: Agent, binding: Binding) -> None:
+def _hook_agent(agent: Agent) -> None:
     for model in structure.models(agent):
         models.guard(model)
-    intercept(agent._middleware_registry, "invoke", functools.partial(_run_stage, binding))
+    intercept(agent._middleware_registry, "invoke", functools.partial(_run_stage, agent))
     agent.add_hook(bypassed.message_added, MessageAddedEvent)
-    agent.add_hook(functools.partial(bypassed.tool_ended, binding), AfterToolCallEvent)
+    agent.add_hook(bypassed.tool_ended, AfterToolCallEvent)
     agent.add_hook(bypassed.batch_ended, AfterToolsEvent)
     intercept(agent._retry_strategy, "compute_retry_decision", _retry_decision)
 
 
 def _run_stage(
-    binding: Binding, registry: object, invoke: Any, stage: Any, context: Any, terminal: Any
+    agent: Agent, registry: object, invoke: Any, stage: Any, context: Any, terminal: Any
 ) -> Any:
     """Unlike `add_middleware`, this stays inside the middleware that is added later."""
-    if stage is ExecuteToolStage:
+    if stage is ExecuteToolStage and (binding := binding_of(agent)) is not None:
         return invoke(stage, context, lambda final: terminal(_before_tool(binding, final)))
     if stage is InvokeModelStage:
         return invoke(stage, context, lambda final: terminal(_before_model(final)))
@@ -74,10 +84,12 @@ def _before_tool(binding: Binding, context: ExecuteToolContext) -> ExecuteToolCo
     guarded: Any = GuardedTool(binding, context)
     if gaps := structure.builder_gaps(tool):
         binding.refuse_gaps(guarded.ctx, gaps)
-    if (agent := structure.sub_agent(tool)) is not None and Binding.on(agent) is None:
-        binding.refuse_gaps(guarded.ctx, structure.seams(agent))  # it was added after wrapping
-        if guarded.ctx.latched is None:
-            guard(agent, binding)
+    called = once_a_run(guarded.ctx.caller, tool.tool_name, lambda: structure.called_by(tool))
+    for agent in (structure.sub_agent(tool), *called):
+        if agent is not None and _HOOKED not in vars(agent):  # it came after wrapping
+            binding.refuse_gaps(guarded.ctx, structure.seams(agent))
+            if guarded.ctx.latched is None:
+                _hook_members(agent)
     return context.replace(tool=guarded)
 
 

@@ -6,10 +6,9 @@ from typing import Any
 
 from strands.hooks import AfterToolCallEvent, AfterToolsEvent, MessageAddedEvent
 
-from otelmw.adapters.binding import Binding
 from otelmw.adapters.bypassed import CANCELLED, STOPPED, Ending, Requested, answered
 from otelmw.adapters.strands import structure
-from otelmw.adapters.strands.scope import call_of
+from otelmw.adapters.strands.scope import binding_of, call_of
 from otelmw.core import onion
 from otelmw.core.context import AgentContext
 from otelmw.core.signals import Abort, Pause
@@ -33,8 +32,10 @@ def message_added(event: MessageAddedEvent) -> None:
             requested.add(call["toolUseId"], call["name"], call.get("input") or {}, known)
 
 
-def tool_ended(binding: Binding, event: AfterToolCallEvent[Any]) -> None:
+def tool_ended(event: AfterToolCallEvent[Any]) -> None:
     agent, call = event.agent, event.tool_use
+    if (binding := binding_of(agent)) is None:
+        return
     if isinstance(event.exception, Abort | Pause) and call_of(agent) is None:
         raise event.exception  # a direct call has no run to raise it
     if call["name"] not in structure.tools(agent):

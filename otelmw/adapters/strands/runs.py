@@ -20,7 +20,7 @@ from otelmw.adapters.hooks import intercept
 from otelmw.adapters.model_calls import open_run
 from otelmw.adapters.strands import bypassed, models, structure
 from otelmw.adapters.strands.handles import sealed, unsealed
-from otelmw.adapters.strands.scope import call_of, pass_up, raise_swallowed
+from otelmw.adapters.strands.scope import binding_of, call_of, pass_up, raise_swallowed
 from otelmw.core import onion
 from otelmw.core.async_stream import AsyncStream
 from otelmw.core.context import AgentContext
@@ -36,29 +36,34 @@ _ENDINGS: dict[object, Ending] = {
 }
 
 
-def guard(member: object, binding: Binding) -> None:
-    intercept(member, "invoke_async", functools.partial(_invoke, binding))
-    intercept(member, "stream_async", functools.partial(_stream, binding))
+def hook(member: object) -> None:
+    intercept(member, "invoke_async", _invoke)
+    intercept(member, "stream_async", _stream)
     if isinstance(member, Agent):
-        intercept(member, "structured_output_async", functools.partial(_structured, binding))
+        intercept(member, "structured_output_async", _structured)
 
 
-async def _invoke(binding: Binding, member: Any, method: Any, /, *args: Any, **options: Any) -> Any:
-    if call_of(member):  # one form of the run calls the other
+def _binding_for(member: object) -> Binding | None:
+    """None if the run is not ours, or is one form of it calling another."""
+    return None if call_of(member) else binding_of(member)
+
+
+async def _invoke(member: Any, method: Any, /, *args: Any, **options: Any) -> Any:
+    if (binding := _binding_for(member)) is None:
         return await method(*args, **options)
     run = _Run(binding, member, method, args, options)
     return run.as_result(await run.invoke())
 
 
-def _stream(binding: Binding, member: Any, method: Any, /, *args: Any, **options: Any) -> Any:
-    if call_of(member):
+def _stream(member: Any, method: Any, /, *args: Any, **options: Any) -> Any:
+    if (binding := _binding_for(member)) is None:
         return method(*args, **options)
     return _Run(binding, member, method, args, options).stream()
 
 
-async def _structured(
-    binding: Binding, agent: Agent, method: Any, output_model: Any, prompt: Any = None
-) -> Any:
+async def _structured(agent: Agent, method: Any, output_model: Any, prompt: Any = None) -> Any:
+    if (binding := binding_of(agent)) is None:
+        return await method(output_model, prompt)
     run = _Run(binding, agent, functools.partial(method, output_model), (prompt,), {})
     output = await run.invoke()
     return output_model.model_validate_json(output) if isinstance(output, str) else output

@@ -25,6 +25,11 @@ def enclosing_binding() -> Binding | None:
     return None if ctx is None else ctx.state[Binding]
 
 
+def binding_of(member: object) -> Binding | None:
+    """An agent that is only hooked is guarded while a guarded call runs it."""
+    return Binding.on(member) or enclosing_binding()
+
+
 def pass_up(ctx: Context, pause: Pause) -> None:
     """Leave a pause with the call around `ctx`, since the host swallows it on the way there."""
     if ctx.parent is not None:

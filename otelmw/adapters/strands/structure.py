@@ -10,16 +10,31 @@ from strands.models import Model
 from strands.multiagent import MultiAgentBase, Swarm
 
 from otelmw.adapters.coverage import ANY_NAME, CALLS, Seam, out_of_reach
-from otelmw.adapters.discovery import reachable
+from otelmw.adapters.discovery import instance_of, reachable, used_by
 from otelmw.adapters.strands import settings
 
 _AGENT_BUILDERS = tuple(f"strands.vended_tools.{name}." for name in ("graph", "subagent", "swarm"))
 _SEARCH_DEPTH = 8
+_is_member = instance_of(Agent, MultiAgentBase)
 
 
 def members(root: object) -> list[Any]:
-    """`root`, and every agent, swarm and graph that can be reached from it."""
+    """`root`, and every agent, swarm and graph that the host can reach from it."""
     return reachable(root, _inside)
+
+
+def members_and_called(root: object) -> list[Any]:
+    return reachable(root, lambda member: [*_inside(member), *_called_by_tools(member)])
+
+
+def _called_by_tools(member: object) -> list[object]:
+    own = tools(member).values() if isinstance(member, Agent) else ()
+    return [agent for tool in own for agent in called_by(tool)]
+
+
+def called_by(tool: object) -> list[Any]:
+    """The agents, swarms and graphs that a tool's own code names."""
+    return [] if is_handoff(tool) else used_by(getattr(tool, "_tool_func", None), _is_member)
 
 
 def _inside(member: object) -> Iterable[object]:
@@ -71,7 +86,7 @@ def _parts(holder: object) -> Iterable[object]:
 
 
 def seams(root: object) -> Iterator[Seam]:
-    for member in members(root):
+    for member in members_and_called(root):
         name = name_of(member)
         yield Seam("agent", name)
         if isinstance(member, Agent):
