@@ -7,10 +7,12 @@ from otelmw.telemetry.twins import declare_twins
 
 #: In a tool call's state: all the names by which a FastMCP server knows that tool.
 SERVED_AS = object()
+_ANTHROPIC_PLATFORMS = ("", ".aws", ".bedrock", ".foundry", ".google_cloud", ".vertex")
 
 
 def declare_client_twins() -> None:
-    declare_twins("com.anthropic.sdk.python", _is_model_request)
+    for platform in _ANTHROPIC_PLATFORMS:
+        declare_twins(f"com.anthropic.sdk.python{platform}", _is_model_request)
     declare_twins("mcp-python-sdk", _is_mcp_request, keeps_current=True)
     declare_twins("fastmcp", _is_fastmcp_call, keeps_current=True)
 

@@ -21,7 +21,7 @@ from langchain_core.caches import InMemoryCache
 from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.language_models import BaseChatModel, FakeListChatModel, FakeListLLM
 from langchain_core.load import dumpd
-from langchain_core.messages import AIMessageChunk, ToolMessage
+from langchain_core.messages import AIMessage, AIMessageChunk, ToolMessage
 from langchain_core.runnables import RunnableConfig
 from langchain_core.tools import (
     BaseTool,
@@ -34,7 +34,7 @@ from langchain_core.tools import (
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.func import entrypoint, task
 from langgraph.graph import START, MessagesState, StateGraph
-from langgraph.prebuilt import InjectedState, ToolRuntime, create_react_agent
+from langgraph.prebuilt import InjectedState, ToolNode, ToolRuntime, create_react_agent
 from langgraph.pregel import Pregel
 from langgraph.types import Command, RetryPolicy, interrupt
 from pydantic import BaseModel
@@ -726,3 +726,20 @@ def test_native_history_after_abort(server, seen, new_agent, books):
         agent.invoke(ASK, THREAD)
     agent.invoke({"messages": ["Hi."]}, THREAD)
     assert "stopped" in told(server)[0]
+
+
+@both_modes
+async def test_an_unknown_tool_that_no_model_asked_for(seen, books, awaited):
+    def ask(state):
+        return {"messages": [AIMessage("", tool_calls=[{"name": "shred", "args": {}, "id": "a"}])]}
+
+    await invoke(seen.pipeline().wrap(graph_of(ask, ToolNode(books.tools))), awaited, ASK)
+    assert seen.outcomes("tool") == [("shred", "invalid")]
+
+
+def test_an_unknown_tool_is_recorded_once_across_a_pause(seen, server, books, new_agent):
+    agent = new_agent(*books.tools, checkpointer=InMemorySaver(), interrupt_before=["tools"])
+    server.script = [call(("shred", {})), say()]
+    seen.pipeline().wrap(agent).invoke(ASK, THREAD)
+    agent.invoke(None, THREAD)
+    assert seen.outcomes("tool") == [("shred", "invalid")]

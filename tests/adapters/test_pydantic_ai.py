@@ -350,6 +350,19 @@ async def test_a_missing_argument_that_nothing_adds(new_agent, server, seen, boo
     assert (books.ran, ends(seen)) == ([], [("refund", "invalid", "bad_arguments")])
 
 
+async def test_validates_refusals_use_none_of_the_hosts_retries(new_agent, server, seen, books):
+    wrong = call(("get_invoice", {"invoice_id": 5}))
+    server.script = [wrong, wrong, wrong, DONE]
+    await seen.pipeline(Validate()).wrap(new_agent(*books.tools)).run("Go.")
+    assert (books.ran, ends(seen)) == ([], [("get_invoice", "invalid", "bad_arguments")] * 3)
+    assert seen.metric("otelmw_policy_refusals_total", policy="Validate") == 3
+
+    server.script = [wrong, wrong, DONE]
+    with pytest.raises(pai.UnexpectedModelBehavior, match="retries"):
+        await seen.pipeline(Validate(enforce=False)).wrap(new_agent(*books.tools)).run("Go.")
+    assert books.ran == []
+
+
 async def test_model_retry_and_tool_failed(new_agent, server, seen):
     def picky() -> str:
         raise pai.ModelRetry("Try again.")

@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
+from langgraph.prebuilt import ToolNode
 from langgraph.pregel import Pregel
 
 from otelmw.adapters.binding import Binding
 from otelmw.adapters.coverage import Seam
-from otelmw.adapters.langchain import backstop, runs, structure
+from otelmw.adapters.langchain import backstop, requests, runs, structure
 
 
 def supports(target: object) -> bool:
@@ -26,6 +27,8 @@ def wrap(target: Any, binding: Binding) -> Any:
     for member, _ in structure.members(target):
         if isinstance(member, Pregel):
             runs.guard(member)
+        elif isinstance(member, ToolNode):
+            requests.watch(member)
         else:
             backstop.guard(member)
     return target

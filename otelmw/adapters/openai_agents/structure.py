@@ -9,7 +9,6 @@ from typing import Any
 import agents as sdk
 from agents import Runner
 
-from otelmw.adapters.binding import Binding
 from otelmw.adapters.coverage import ANY_NAME, Seam, out_of_reach
 from otelmw.adapters.discovery import instance_of, reachable, used_by
 from otelmw.adapters.tool_calls import hosted_tool
@@ -53,17 +52,13 @@ def _own_seams(agent: sdk.Agent[Any]) -> Iterator[Seam]:
 def plain_runs(tool: Any) -> list[Seam]:
     """What a tool's own code runs with the SDK's `Runner`, which no hook can get around."""
     function = getattr(tool, "__wrapped__", None)
-    if not used_by(function, _is_plain_runner):
+    if not used_by(function, lambda value: value is Runner):
         return []
     why = f"the tool {tool.name} uses the plain Runner; call the wrapped one there"
     agents = (member for agent in used_by(function, _is_agent) for member in members(agent))
     found = (seam for agent in agents for seam in _own_seams(agent))
     gaps = [dataclasses.replace(seam, allows=frozenset(), why=why) for seam in found]
     return gaps or out_of_reach(why)
-
-
-def _is_plain_runner(value: object) -> bool:
-    return value is Runner and Binding.on(value) is None
 
 
 def model_name(model: object) -> str | None:

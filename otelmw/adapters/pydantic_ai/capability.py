@@ -91,7 +91,7 @@ class Guard(AbstractCapability[Any]):
         try:
             return await super().on_tool_validate_error(ctx, call=call, args=args, **rest)
         except (ValidationError, ModelRetry) as error:
-            return self._tools.rejected(call, args, error)
+            return await self._tools.rejected(ctx, call, rest["tool_def"], args, error)
 
     async def wrap_tool_execute(self, ctx: RunContext[Any], *, args: Any, **rest: Any) -> Any:
         inner = partial(super().wrap_tool_execute, ctx, **rest)

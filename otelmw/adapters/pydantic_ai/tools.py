@@ -6,7 +6,7 @@ import functools
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from inspect import isawaitable
-from typing import Any
+from typing import Any, NoReturn
 
 from pydantic import ValidationError
 from pydantic_ai import (
@@ -16,6 +16,7 @@ from pydantic_ai import (
     ModelRetry,
     RunContext,
     ToolCallPart,
+    ToolDefinition,
     ToolDenied,
     ToolFailed,
     ToolsetTool,
@@ -26,6 +27,7 @@ from pydantic_core import to_json, to_jsonable_python
 from otelmw.adapters.binding import Binding
 from otelmw.adapters.bypassed import Requested
 from otelmw.adapters.coverage import Seam
+from otelmw.adapters.discovery import once_a_run
 from otelmw.adapters.pydantic_ai.structure import agents_used_by
 from otelmw.adapters.scope import current_run
 from otelmw.adapters.tool_calls import acall_tool, turned_down
@@ -72,13 +74,9 @@ class Tools:
         execute: Execute,
     ) -> Awaitable[Any]:
         run, function = current_run(), _function_of(tool)
-        sent = None
-        if run is not None:
-            sent = Requested.of(run).take(native.tool_call_id)
-            if (self, name) not in run.state:  # once a run, since its `deps` are its own
-                run.state[self, name] = True
-                for agent in agents_used_by(function, native.deps):
-                    self._reach(agent)
+        sent = None if run is None else Requested.of(run).take(native.tool_call_id)
+        for agent in once_a_run(run, name, lambda: agents_used_by(function, native.deps)):
+            self._reach(agent)
         ctx = requested_call(
             self._binding.plan,
             name,
@@ -102,17 +100,39 @@ class Tools:
                 self._binding.refuse_gaps(ctx, [seam])
             raise
 
-    def rejected(self, call: ToolCallPart, sent: Any, error: Exception) -> dict[str, Any]:
+    async def rejected(
+        self,
+        native: RunContext[Any],
+        call: ToolCallPart,
+        definition: ToolDefinition,
+        sent: Any,
+        error: Exception,
+    ) -> dict[str, Any]:
         """The host has refused these arguments. Middleware may add any that are only missing."""
-        ctx = requested_call(self._binding.plan, call.tool_name, sent, call_id=call.tool_call_id)
+
+        async def turn_down(ctx: ToolContext) -> NoReturn:
+            raise turned_down(ctx, error)
+
         if (run := current_run()) is None:
             raise error
-        if _lacks_arguments(error) and any(
-            one.changes_arguments and one.applies_to("tool", ctx.name)
-            for one in self._binding.middleware_for(ctx)
-        ):
+        ctx = requested_call(
+            self._binding.plan,
+            call.tool_name,
+            sent,
+            call_id=call.tool_call_id,
+            schema=definition.parameters_json_schema,
+            native=native,
+        )
+        in_force = self._binding.middleware_for(ctx)
+        middleware = [one for one in in_force if one.applies_to("tool", ctx.name)]
+        if _lacks_arguments(error) and any(one.changes_arguments for one in middleware):
             return ctx.arguments
-        if Requested.of(run).take(ctx.call_id) is not None:
+        if Requested.of(run).take(ctx.call_id) is None:
+            raise error
+        if ctx.latched is None and any(one.judges_arguments for one in middleware):
+            # A policy's refusal, unlike the host's, uses up none of the tool's retries.
+            await acall_tool(ctx, turn_down, _fail)
+        else:
             onion.record(ctx, "invalid", "bad_arguments")
         raise error
 
@@ -188,8 +208,10 @@ def as_json(arguments: dict[str, Any]) -> bytes:
 
 def _error_result(ctx: ToolContext, text: str) -> ToolDenied:
     """Unlike `ModelRetry`, neither form uses up the tool's retries."""
-    if ctx.outcome == "denied":
-        return ToolDenied(text)
+    return ToolDenied(text) if ctx.outcome == "denied" else _fail(text)
+
+
+def _fail(text: str) -> NoReturn:
     raise ToolFailed(text)
 
 
