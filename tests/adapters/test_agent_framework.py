@@ -429,11 +429,30 @@ async def test_dropped_stream_ends_its_calls(seen, server, new_agent, left):
     assert seen.metric("otelmw_calls_in_flight") == 0
 
 
-async def test_unwrapped_agent_inside_a_tool_keeps_its_spans(seen, server, new_agent, monkeypatch):
-    helper = new_agent(name="helper")
-
+@both_modes
+@pytest.mark.parametrize("kind", ["agent", "workflow"])
+async def test_an_agent_that_a_tool_names_is_guarded_only_there(
+    seen, server, new_agent, books, as_clerk, stream, kind
+):
     async def consult() -> str:
-        return (await helper.run("Help.")).text
+        await ask(named, stream)
+        return "Asked."
+
+    clerk = new_agent(*books.tools, name="clerk")
+    named = clerk if kind == "agent" else SequentialBuilder(participants=[clerk]).build()
+    server.script = [call(("consult", {})), call(REFUND), say(), say(), call(REFUND), say()]
+    with as_clerk:
+        await seen.pipeline(reads_only()).wrap(new_agent(consult)).run("Go on.")
+    assert books.ran == []
+    await consult()
+    assert len(books.ran) == 1
+    assert seen.outcomes("tool") == [("refund", "denied"), ("consult", "ok")]
+    assert seen.outcomes("agent")[0] == ("clerk", "ok")
+
+
+async def test_unwrapped_agent_inside_a_tool_keeps_its_spans(seen, server, new_agent, monkeypatch):
+    async def consult() -> str:
+        return (await new_agent(name="helper").run("Help.")).text
 
     server.script = [call(("consult", {})), say("Fine."), say("All done.")]
     monkeypatch.setattr(trace, "_TRACER_PROVIDER", trace._TRACER_PROVIDER)

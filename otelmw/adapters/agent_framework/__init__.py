@@ -6,11 +6,11 @@ from collections.abc import Iterator
 from typing import Any
 
 import agent_framework as af
-from opentelemetry import trace
 
 from otelmw.adapters.agent_framework import runs, structure
 from otelmw.adapters.binding import Binding
 from otelmw.adapters.coverage import Seam
+from otelmw.adapters.scope import has_current_span
 from otelmw.core.context import Context
 from otelmw.telemetry.twins import declare_twins
 
@@ -22,8 +22,7 @@ def supports(target: object) -> bool:
 
 
 def seams(target: object) -> Iterator[Seam]:
-    for member in structure.members(target):
-        yield from structure.seams(member)
+    return structure.seams(target)
 
 
 def wrap(target: Any, binding: Binding) -> Any:
@@ -41,11 +40,8 @@ def _is_twin(name: str, ctx: Context) -> bool:
     if operation != ctx.operation or not isinstance(ctx.native, _CONTEXTS):
         return False
     agent = getattr(ctx.native, "agent", None)
-    if agent is not None and subject != (agent.name or agent.id):
-        return False
-    # Under any other span, it belongs to an unwrapped agent that this call has started.
-    ours: trace.SpanContext = ctx.span.get_span_context()
-    return trace.get_current_span().get_span_context() == ours
+    is_named = agent is None or subject == (agent.name or agent.id)
+    return is_named and has_current_span(ctx)
 
 
 declare_twins("agent_framework", _is_twin, keeps_current=True)

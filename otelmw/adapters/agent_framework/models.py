@@ -11,8 +11,13 @@ import agent_framework as af
 from otelmw.adapters.agent_framework import structure
 from otelmw.adapters.agent_framework.replies import HookExchange
 from otelmw.adapters.binding import Binding
-from otelmw.adapters.bypassed import Ending, Requested
-from otelmw.adapters.model_calls import leave_retries_to_pipeline, open_model_call, reported_usage
+from otelmw.adapters.bypassed import PAUSED, Ending, Requested, answered
+from otelmw.adapters.model_calls import (
+    leave_retries_to_pipeline,
+    open_model_call,
+    reported_usage,
+    requested_tier,
+)
 from otelmw.core.context import AgentContext, ModelContext
 from otelmw.core.request import current
 from otelmw.core.usage import Usage
@@ -104,7 +109,7 @@ def _usage(response: af.ChatResponse[Any], tier: object) -> Usage | None:
         *map(counts.get, _COUNTS),
         input_audio_tokens=counts.get("prompt/audio_tokens"),
         output_audio_tokens=counts.get("completion/audio_tokens"),
-        service_tier=tier if tier in ("flex", "priority") else None,
+        service_tier=requested_tier(tier),
     )
 
 
@@ -118,5 +123,5 @@ def _fate(messages: Sequence[af.Message], paused: bool, call_id: str) -> Ending 
         for content in message.contents:
             if content.type == "function_result" and content.call_id == call_id:
                 # The host's own middleware answered it, as for a handoff.
-                return ("ok", None) if content.exception is None else ("failed", "tool_error")
-    return ("paused", None) if paused else None
+                return answered(is_error=content.exception is not None)
+    return PAUSED if paused else None

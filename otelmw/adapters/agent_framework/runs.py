@@ -15,7 +15,9 @@ from otelmw.adapters.agent_framework.models import ModelHook, settle
 from otelmw.adapters.agent_framework.replies import Exchange, HookExchange
 from otelmw.adapters.agent_framework.tools import ToolHook
 from otelmw.adapters.binding import Binding
+from otelmw.adapters.hooks import hook, intercept
 from otelmw.adapters.model_calls import open_run
+from otelmw.adapters.scope import enclosing_binding
 from otelmw.core.context import AgentContext
 from otelmw.core.request import NO_REQUEST, REQUEST, Request
 
@@ -27,20 +29,37 @@ def guard(root: object, binding: Binding) -> None:
         if isinstance(member, af.Agent):
             _guard_agent(member, RunHook(own))
         else:
-            _guard_workflow(member, own)
+            intercept(member, "run", functools.partial(_run_workflow, own))
 
 
-def _guard_agent(agent: af.Agent[Any], hook: RunHook) -> None:
+def _reach(root: object) -> None:
+    """These are guarded only while a guarded tool runs them."""
+    for member in structure.members(root):
+        if isinstance(member, af.Agent | af.Workflow) and Binding.on(member) is None:
+            run = _run_agent if isinstance(member, af.Agent) else _run_workflow
+            hook(member, "run", run, _borrowed_binding)
+
+
+def _borrowed_binding(member: object) -> Binding | None:
+    return None if Binding.on(member) else enclosing_binding()
+
+
+def _run_agent(binding: Binding, agent: object, run: Any, /, *args: Any, **options: Any) -> Any:
+    options["middleware"] = [RunHook(binding), *(options.get("middleware") or ())]
+    return run(*args, **options)
+
+
+def _guard_agent(agent: af.Agent[Any], own: RunHook) -> None:
     """The hook is middleware, so that the clones which a handoff workflow makes keep it."""
-    agent.middleware = [hook, *(agent.middleware or ())]
+    agent.middleware = [own, *(agent.middleware or ())]
     run = getattr(agent.run, "__func__", None)
     if run is None:  # the application has replaced it
         return
 
     @functools.wraps(run)
     def guarded(agent: af.Agent[Any], /, *args: Any, **options: Any) -> Any:
-        if hook not in (agent.middleware or ()):  # the application has assigned a new list
-            agent.middleware = [hook, *(agent.middleware or ())]
+        if own not in (agent.middleware or ()):  # the application has assigned a new list
+            agent.middleware = [own, *(agent.middleware or ())]
         started = run(agent, *args, **options)
         # The host starts a stream at its first read, when the request may have been left.
         if isinstance(started, af.ResponseStream) and (request := REQUEST.get()) is not NO_REQUEST:
@@ -64,7 +83,7 @@ class RunHook(af.AgentMiddleware):
 
     def __init__(self, binding: Binding) -> None:
         self._binding = binding
-        self._hooks = ModelHook(binding), ToolHook(binding, guard)
+        self._hooks = ModelHook(binding), ToolHook(binding, _reach)
 
     def __deepcopy__(self, memo: object) -> RunHook:
         return self
@@ -131,17 +150,20 @@ class _Run(HookExchange):
             self.ctx.mark("paused")
 
 
-def _guard_workflow(workflow: af.Workflow, binding: Binding) -> None:
-    run = workflow.run
-
-    @functools.wraps(run)
-    def guarded(message: Any = None, *, stream: bool = False, **options: Any) -> Any:
-        name = structure.name_of(workflow)
-        ctx = open_run(binding.plan, workflow, name, message, options, native=workflow)
-        exchange = _WorkflowRun(ctx, functools.partial(run, stream=stream))
-        return exchange.stream() if stream else exchange.respond()
-
-    vars(workflow)["run"] = guarded
+def _run_workflow(
+    binding: Binding,
+    workflow: af.Workflow,
+    run: Any,
+    /,
+    message: Any = None,
+    *,
+    stream: bool = False,
+    **options: Any,
+) -> Any:
+    name = structure.name_of(workflow)
+    ctx = open_run(binding.plan, workflow, name, message, options, native=workflow)
+    exchange = _WorkflowRun(ctx, functools.partial(run, stream=stream))
+    return exchange.stream() if stream else exchange.respond()
 
 
 class _WorkflowRun(Exchange):

@@ -2,27 +2,32 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import agent_framework as af
 
-from otelmw.adapters.coverage import ANY_NAME, Seam
-from otelmw.adapters.tool_calls import external_tool, hosted_tool
+from otelmw.adapters.coverage import ANY_NAME, CALLS, Seam, out_of_reach
+from otelmw.adapters.discovery import instance_of, reachable, used_by
+from otelmw.adapters.tool_calls import external_tool, hosted_name, hosted_tool
 
 _HOOKABLE = af.ChatMiddlewareLayer, af.BaseChatClient
+_is_member = instance_of(af.Agent, af.Workflow, af.WorkflowAgent)
 
 
 def members(root: object) -> list[Any]:
-    """`root`, and every agent and workflow that can be reached from it."""
-    found = {id(root): root}
-    waiting = [root]
-    while waiting:
-        for member in _inside(waiting.pop()):
-            if member is not None and id(member) not in found:
-                found[id(member)] = member
-                waiting.append(member)
-    return [member for member in found.values() if not isinstance(member, af.WorkflowAgent)]
+    """`root`, and every agent and workflow that the host can reach from it."""
+    return reachable(root, _inside)
+
+
+def _called_by_tools(member: object) -> list[object]:
+    tools = member.default_options.get("tools", ()) if isinstance(member, af.Agent) else ()
+    return [agent for tool in tools for agent in called_by(tool)]
+
+
+def called_by(tool: object) -> list[Any]:
+    """The agents and workflows that a tool's own code names."""
+    return used_by(getattr(tool, "func", None), _is_member)
 
 
 def _inside(member: object) -> Iterable[object]:
@@ -47,7 +52,13 @@ def name_of(member: Any) -> str:
     return getattr(member, "name", None) or "agent"
 
 
-def seams(member: Any) -> Iterator[Seam]:
+def seams(root: object) -> Iterator[Seam]:
+    for member in reachable(root, lambda each: [*_inside(each), *_called_by_tools(each)]):
+        if not isinstance(member, af.WorkflowAgent):
+            yield from _own_seams(member)
+
+
+def _own_seams(member: Any) -> Iterator[Seam]:
     name = name_of(member)
     if isinstance(member, af.Workflow):
         yield Seam("agent", name)
@@ -57,8 +68,7 @@ def seams(member: Any) -> Iterator[Seam]:
     else:
         why = f"{type(member).__name__} takes no middleware"
         yield Seam("agent", name, frozenset(), why)
-        yield Seam("model", ANY_NAME, frozenset(), why)
-        yield Seam("tool", ANY_NAME, frozenset(), why)
+        yield from out_of_reach(why, CALLS)
 
 
 def _model_and_tools(agent: af.Agent[Any], name: str) -> Iterator[Seam]:
@@ -96,6 +106,4 @@ def _runs(client: object, tool: object) -> bool:
 def _gap(tool: Any, agent: str) -> Seam:
     if isinstance(tool, af.FunctionTool):
         return external_tool(tool.name, agent)
-    fields = tool if isinstance(tool, Mapping) else getattr(tool, "__dict__", {})
-    names = (fields.get(key) for key in ("name", "server_label", "type"))
-    return hosted_tool(str(next(filter(None, names), type(tool).__name__)), agent)
+    return hosted_tool(hosted_name(tool), agent)

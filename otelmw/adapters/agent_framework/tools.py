@@ -17,10 +17,11 @@ from otelmw.adapters.agent_framework import structure
 from otelmw.adapters.agent_framework.replies import Escape
 from otelmw.adapters.binding import Binding
 from otelmw.adapters.bypassed import Requested
+from otelmw.adapters.discovery import once_a_run
+from otelmw.adapters.scope import current_run
 from otelmw.adapters.tool_calls import acall_tool, turned_down
 from otelmw.core.context import ToolContext
 from otelmw.core.plan import Plan
-from otelmw.core.request import current
 from otelmw.core.signals import Abort, Invalid, Pause
 from otelmw.tools.calls import requested_call
 
@@ -29,20 +30,23 @@ _AS_APPROVED = "original_arguments_for_messages"
 
 
 class ToolHook(af.FunctionMiddleware):
-    def __init__(self, binding: Binding, guard: Callable[[object, Binding], None]) -> None:
+    """`reach` hooks an agent or workflow that a tool is about to call."""
+
+    def __init__(self, binding: Binding, reach: Callable[[object], None]) -> None:
         self._binding = binding
-        self._guard = guard
+        self._reach = reach
 
     async def process(
         self, context: af.FunctionInvocationContext, call_next: Callable[[], Awaitable[None]]
     ) -> None:
         call = _ToolCall(self._binding.plan, context)
-        agent = structure.sub_agent(context.function)
-        if agent is not None and Binding.on(agent) is None:  # it was passed to `run`
-            members = structure.members(agent)
-            self._binding.refuse_gaps(call.ctx, (s for m in members for s in structure.seams(m)))
-            if call.ctx.latched is None:
-                self._guard(agent, self._binding)
+        ctx, tool = call.ctx, context.function
+        called = once_a_run(ctx.caller, tool.name, lambda: structure.called_by(tool))
+        for agent in (structure.sub_agent(tool), *called):
+            if agent is not None and Binding.on(agent) is None:
+                self._binding.refuse_gaps(ctx, structure.seams(agent))
+                ctx.state[Binding] = self._binding
+                self._reach(agent)
         try:
             context.result = await call.run()
         except (Abort, Pause) as signal:
@@ -55,7 +59,7 @@ class _ToolCall:
         self._given = given = dict(context.arguments)
         self._returned: object = None
         self._approval = context.metadata.get("approval_response")
-        run = getattr(current(), "run", None)
+        run = current_run()
         sent = None if run is None else Requested.of(run).take(call_id)
         if self._approval is not None:
             sent = self._approval.function_call.arguments

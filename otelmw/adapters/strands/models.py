@@ -14,9 +14,10 @@ from strands.types.content import split_system_prompt
 from otelmw.adapters.binding import Binding
 from otelmw.adapters.hooks import hook, is_hooked
 from otelmw.adapters.model_calls import open_model_call, reported_usage, requested_tier
+from otelmw.adapters.scope import enclosing_binding
 from otelmw.adapters.strands import settings
 from otelmw.adapters.strands.relay import Emit, relay
-from otelmw.adapters.strands.scope import call_of, enclosing_binding
+from otelmw.adapters.strands.scope import call_of
 from otelmw.core import onion
 from otelmw.core.context import ModelContext
 from otelmw.core.usage import Usage

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from otelmw.adapters.binding import Binding
-from otelmw.adapters.scope import in_middleware
+from otelmw.adapters.scope import enclosing_binding
 from otelmw.core.context import Context
 from otelmw.core.request import CURRENT
 from otelmw.core.signals import Pause
@@ -15,14 +15,6 @@ def call_of(target: object) -> Any:
     """The current call, if `target` is what it is running."""
     ctx = CURRENT.get()
     return ctx if ctx is not None and ctx.native is target and ctx.running else None
-
-
-def enclosing_binding() -> Binding | None:
-    """That of the innermost guarded call around this code."""
-    ctx = None if in_middleware() else CURRENT.get()
-    while ctx is not None and Binding not in ctx.state:
-        ctx = ctx.parent
-    return None if ctx is None else ctx.state[Binding]
 
 
 def binding_of(member: object) -> Binding | None:
