@@ -11,6 +11,7 @@ SCENARIOS = {
     "faults": faults.run,
     **{state: partial(collector.run, state) for state in ("down", "hanging", "slow")},
     "memory": memory.run,
+    "outages": memory.run_through_outages,
 }
 
 
