@@ -134,6 +134,10 @@ def guarded(target: _Target) -> Any:
             return onion.call(ctx, operation)
         except Recovered as error:
             return _recovered(ctx, error)
+        finally:
+            # The result may be a stream that refers to `ctx`. If dropped, it must be collected.
+            if ctx.open_streams:
+                ctx.result = None
 
     async def acall(*args: Any, **kwargs: Any) -> Any:
         ctx = context(args, kwargs)
@@ -141,6 +145,9 @@ def guarded(target: _Target) -> Any:
             return await onion.acall(ctx, operation)
         except Recovered as error:
             return _recovered(ctx, error)
+        finally:
+            if ctx.open_streams:
+                ctx.result = None
 
     def is_kind(test: Callable[[object], bool]) -> bool:
         return test(function) or test(type(function).__call__)
@@ -170,6 +177,9 @@ def _either(context: Function, operation: Function, acall: Function) -> Function
             return await rest
         except Recovered as error:
             return _recovered(ctx, error)
+        finally:
+            if ctx.open_streams:
+                ctx.result = None
 
     def call(*args: Any, **kwargs: Any) -> Any:
         nonlocal is_async

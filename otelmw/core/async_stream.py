@@ -8,7 +8,7 @@ from typing import Any, Self, TypeVar
 
 from otelmw.core import onion
 from otelmw.core.context import Context
-from otelmw.core.flow import Flow, live_flows
+from otelmw.core.flow import Flow
 
 C = TypeVar("C", bound=Context)
 Step = Callable[[Any], Awaitable[Any]]
@@ -28,7 +28,7 @@ class _AsyncFlow(Flow):
     async def ask(self, step: Step | None) -> Any:
         """The chunk that `step` reads. With no step, or once the call has ended, `_NO_CHUNK`."""
         if self.task is None:
-            live_flows.add(self)
+            self.set_live(True)
             self.task = asyncio.create_task(self._run(), context=self.scope)
             self.task.add_done_callback(self._done)
         if self.answer is not None:
@@ -66,7 +66,7 @@ class _AsyncFlow(Flow):
         await onion.acall(self.ctx, self._operate)
 
     def _done(self, task: asyncio.Task[Any]) -> None:
-        live_flows.discard(self)
+        self.set_live(False)
         if not task.cancelled():
             task.exception()  # it is in the record; a consumer that has left need not hear of it
         self._hand_over(_NO_CHUNK)

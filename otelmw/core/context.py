@@ -90,6 +90,8 @@ class Context:
     nested: Context | None = None
     #: A client's call of a remote tool, which a local tool of the same name may only pass on.
     forwards = False
+    #: How many streams that began inside this call have not ended.
+    open_streams = 0
     chunks: list[Any] | None = None
     given: tuple[tuple[Any, ...], dict[str, Any]]
 

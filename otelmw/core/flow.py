@@ -6,7 +6,9 @@ from collections.abc import Callable, Iterator
 from contextvars import copy_context
 from typing import Any
 
+from otelmw.core.aborts import lineage
 from otelmw.core.context import Context
+from otelmw.core.totals import tally
 
 _MAX_CAPTURED_CHUNKS = 10_000
 
@@ -28,6 +30,12 @@ class Flow:
         self.exhausted = False
         self.see: Callable[[Any], object] = self._see_early
         self._replay: Iterator[Any] | None = None
+
+    def set_live(self, is_live: bool) -> None:
+        (live_flows.add if is_live else live_flows.discard)(self)
+        with tally:
+            for call in lineage(self.ctx.parent):
+                call.open_streams += 1 if is_live else -1
 
     def begin_attempt(self) -> None:
         ctx = self.ctx

@@ -10,7 +10,7 @@ from typing import Any, Self, TypeVar
 
 from otelmw.core import abandoned, onion, outcomes
 from otelmw.core.context import Context
-from otelmw.core.flow import Flow, live_flows
+from otelmw.core.flow import Flow
 from otelmw.core.signals import Abort
 from otelmw.core.waiting import PARKED, Worker, park
 
@@ -25,7 +25,7 @@ class _SyncFlow(Flow):
     def start(self) -> None:
         self.started = True
         abandoned.ensure_closer()
-        live_flows.add(self)
+        self.set_live(True)
         self.onion = onion.run(self.ctx, self._operate, True)
         self.resume(None)
 
@@ -43,7 +43,7 @@ class _SyncFlow(Flow):
             pass
         finally:
             if self.onion is None:
-                live_flows.discard(self)
+                self.set_live(False)
 
     def close(self) -> None:
         self.started = True

@@ -1,13 +1,14 @@
 """Two wrappers around one operation record and charge once."""
 
 import contextlib
+import gc
 
 import pytest
 
 import otelmw
 from otelmw.core.sync_stream import Stream
 from otelmw.policies import Budget, Redact, Retry
-from tests.support.calls import KINDS, as_kind, chat_reply, invoke
+from tests.support.calls import KINDS, as_kind, chat_reply, eventually, invoke
 
 
 class Count(otelmw.Middleware):
@@ -192,3 +193,15 @@ def test_the_request_that_a_model_function_builds_is_redacted(seen):
     with pytest.raises(otelmw.Denied, match="sensitive_data"):
         refusing.model(lambda name: send(f"{name}@example.com"))("bob")
     assert seen.outcomes() == [("unknown", "ok"), ("unknown", "denied")]
+
+
+@pytest.mark.parametrize("kind", ["sync", "async"])
+@pytest.mark.parametrize("layer", ["agent", "model", "tool"])
+def test_a_returned_stream_that_is_dropped_ends(seen, kind, layer):
+    budget = daily_budget()
+    decorate = getattr(seen.pipeline(budget, prices=PRICES), layer)
+    named = {"model": "m"} if layer == "model" else {}
+    invoke(kind, decorate(as_kind(kind, lambda x: open_stream()), **named))
+    gc.collect()
+    eventually(lambda: ("m", "cancelled") in seen.outcomes())
+    assert budget.balance().held == seen.metric("otelmw_calls_in_flight") == 0
