@@ -3,6 +3,8 @@
 A finaliser can run under any lock, so closing there could deadlock. It only enqueues.
 """
 
+from __future__ import annotations
+
 import atexit
 import functools
 import logging
@@ -24,6 +26,13 @@ def abandon(close: Callable[[], None]) -> None:
 
 
 def close_abandoned() -> None:
+    """Close what is waiting, and give the closer a moment to end the one that it has begun."""
+    close_pending()
+    if (busy := _closer_lock(os.getpid())).acquire(timeout=1):
+        busy.release()
+
+
+def close_pending() -> None:
     while True:
         try:
             close = pending.popleft()
@@ -40,13 +49,19 @@ def ensure_closer() -> None:
 
 
 @functools.cache
+def _closer_lock(pid: int) -> threading.RLock:
+    return threading.RLock()
+
+
+@functools.cache
 def _start_closer(pid: int) -> None:
     """Keyed by process, since a forked child has none of its parent's threads."""
 
     def serve() -> None:
         while True:
             _wake_up.get()
-            close_abandoned()
+            with _closer_lock(pid):
+                close_pending()
 
     threading.Thread(target=serve, name="otelmw-streams", daemon=True).start()
     atexit.register(close_abandoned)

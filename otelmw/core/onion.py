@@ -7,7 +7,7 @@ from time import monotonic, perf_counter
 from typing import Any, TypeVar
 
 from otelmw.core import outcomes, totals, twins, waiting
-from otelmw.core.abandoned import close_abandoned, pending
+from otelmw.core.abandoned import close_pending, pending
 from otelmw.core.aborts import running_task
 from otelmw.core.chain import Chain
 from otelmw.core.context import Context
@@ -212,7 +212,7 @@ async def _attempt(ctx: Context, operation: Operation, awaited: bool) -> None:
         raise travelling from travelling.__cause__
     finally:
         if pending:
-            close_abandoned()
+            close_pending()
         ctx.running = False
         if ctx.twins:
             twins.absorb(ctx)

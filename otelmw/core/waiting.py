@@ -76,14 +76,15 @@ async def within(ctx: Context, seconds: float, call_next: CallNext) -> None:
 
 
 async def cancelling_after(seconds: float, work: Callable[[], Awaitable[T]]) -> T:
-    limit = asyncio.timeout(seconds)
+    limit, deadline = asyncio.timeout(seconds), time.monotonic() + seconds
     try:
         async with limit:
             result = await work()
     except TimeoutError:
         if not limit.expired():
             raise
-    if limit.expired():
+    # Work that blocks the loop gives the timer no turn.
+    if limit.expired() or time.monotonic() >= deadline:
         raise timed_out()
     return result
 
