@@ -1,3 +1,4 @@
+import gc
 import json
 import os
 from pathlib import Path
@@ -20,6 +21,13 @@ settings.register_profile(
     "seeded", derandomize=True, deadline=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True, scope="module")
+def _short_collections():
+    """With every host imported, one full collection takes a second and would upset a deadline."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture(scope="session")
