@@ -41,9 +41,8 @@ def run(scale: float) -> Iterator[Check]:
     yield Check(f"the tools of {runs} runs end as they should", passed, dict(found.outcomes))
     yield _growth(found, limit=10)
     times = found.scrape_ms
-    median, over = statistics.median(times), sum(each >= 100 for each in times)
-    figure = f"{median:.0f} ms; {over} of {len(times)} over, slowest {max(times):.0f} ms"
-    yield Check("the median scrape takes under 100 ms", median < 100, figure, True)
+    figure = f"median {statistics.median(times):.0f} ms, slowest {max(times):.0f} ms"
+    yield Check("every scrape takes under 100 ms", max(times) < 100, figure, True)
 
 
 def run_through_outages(scale: float) -> Iterator[Check]:

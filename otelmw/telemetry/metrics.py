@@ -35,7 +35,8 @@ class Site:
         by_layer = {"agent": (agent,), "model": (agent, provider, name), "tool": (agent, name)}
         self._labels = labels = by_layer[layer]
         self._calls = {each: metrics.calls[layer].get(*labels, each) for each in OUTCOMES}
-        self._duration = metrics.durations[layer].get(*labels)
+        is_timed = layer != "tool" or metrics.admits("timed", labels, metrics.detailed_tools)
+        self._duration = metrics.durations[layer].get(*labels if is_timed else (OVERFLOW,) * 2)
         in_flight = metrics.in_flight.get(layer)
         self.enter, self._leave = in_flight.inc, in_flight.dec
         self._costs: dict[str, Any] = {}
@@ -135,6 +136,11 @@ class Metrics:
         self._sites: dict[tuple[Layer, str, str, str], Site] = {}
         self._admitted: dict[str, set[object]] = {}
 
+    @property
+    def detailed_tools(self) -> int:
+        """How many tools get early zeros, and a histogram. Those are most of a scrape."""
+        return max(self.max_names * 2 // 5, 1)
+
     def site(self, ctx: Context) -> Site:
         layer, agent, provider = ctx.layer, ctx.agent, ctx.provider
         name = ctx.name if ctx.known else UNKNOWN
@@ -153,7 +159,7 @@ class Metrics:
 
     def declare(self, agent: str, tool: str) -> None:
         with tally:
-            if self.admits("declared", (agent, tool), self.max_names):
+            if self.admits("declared", (agent, tool), self.detailed_tools):
                 for outcome in OUTCOMES:
                     self.calls["tool"].get(_label(agent), _label(tool), outcome)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import time
 from bisect import bisect_left
 from collections import deque
@@ -15,6 +16,8 @@ from prometheus_client.core import Exemplar, Metric
 from prometheus_client.utils import floatToGoString
 
 Kind = Literal["counter", "gauge", "histogram"]
+
+_bound_text = functools.cache(floatToGoString)
 
 
 class Number:
@@ -71,7 +74,7 @@ class Buckets:
             exemplar = None
             if seen := self.exemplars.get(at):
                 exemplar = Exemplar({"trace_id": f"{seen[0]:032x}"}, *seen[1:])
-            bucket = {**labels, "le": floatToGoString(bound)}  # type: ignore[no-untyped-call]
+            bucket = {**labels, "le": _bound_text(bound)}
             metric.add_sample(f"{metric.name}_bucket", bucket, count, exemplar=exemplar)
         metric.add_sample(f"{metric.name}_count", labels, count)
         metric.add_sample(f"{metric.name}_sum", labels, self.total)

@@ -6,7 +6,8 @@ import logging
 import pytest
 from opentelemetry.sdk.metrics import MeterProvider
 from opentelemetry.sdk.metrics.export import InMemoryMetricReader
-from opentelemetry.sdk.trace import SpanProcessor, TracerProvider
+from opentelemetry.sdk.trace import TracerProvider
+from opentelemetry.sdk.trace.id_generator import RandomIdGenerator
 from opentelemetry.sdk.trace.sampling import ALWAYS_OFF
 from opentelemetry.trace import SpanKind, StatusCode
 from prometheus_client import generate_latest
@@ -176,6 +177,8 @@ def test_series_stop_growing_and_counts_still_sum(seen):
     for name in ("agent_runs", "model_calls", "tool_calls", "policy_refusals"):
         assert seen.metric(f"otelmw_{name}_total") == 200
     assert seen.metric("otelmw_cost_usd_total", layer="tool") == 200
+    assert seen.metric("otelmw_tool_call_duration_seconds_count") == 200
+    assert seen.metric("otelmw_tool_call_duration_seconds_count", tool="__overflow__") == 196
 
 
 def test_hostile_text_stays_text(seen):
@@ -242,8 +245,8 @@ def test_captured_content_is_redacted_and_capped(seen):
 
 
 def test_faults_in_telemetry_are_counted_and_never_reach_the_caller(caplog):
-    class Broken(SpanProcessor):
-        def on_start(self, span, parent_context=None):
+    class Broken(RandomIdGenerator):
+        def generate_span_id(self):
             raise OSError("MARKER")
 
     class Unreadable(dict):
@@ -254,8 +257,9 @@ def test_faults_in_telemetry_are_counted_and_never_reach_the_caller(caplog):
         reply = Unreadable(usage=1)
         assert seen.pipeline().model(lambda: reply)() is reply
         assert seen.metric("otelmw_unpriced_calls_total", cause="no_usage") == 1
-        seen.tracer_provider.add_span_processor(Broken())
-        assert seen.pipeline().tool(name="t", cost=lambda ctx: -1)(lambda: 1)() == 1
+        provider = TracerProvider(id_generator=Broken())
+        broken = otelmw.Pipeline(tracer_provider=provider, registry=seen.registry)
+        assert broken.tool(name="t", cost=lambda ctx: -1)(lambda: 1)() == 1
     assert seen.metric("otelmw_internal_errors_total", component="spans") >= 1
     assert seen.metric("otelmw_internal_errors_total", component="pricing") == 2
     assert seen.outcomes() == [("unknown", "ok"), ("t", "ok")]
