@@ -11,6 +11,7 @@ from benchmarks.load.gunicorn import Gunicorn, own_environment
 from benchmarks.load.service import EXAMPLE
 from tests.support.calls import eventually
 from tests.support.model_server import ModelServer, call, say
+from tests.support.needs import program
 from tests.support.redis_server import RedisServer
 
 
@@ -58,6 +59,7 @@ def test_the_example_streams_refuses_and_takes_a_new_policy(tmp_path):
 
 
 def test_the_load_script_passes_at_a_tiny_size():
+    program("redis-server", "valkey-server")
     scenarios = ["counts", "faults", "slow", "memory"]
     done = subprocess.run(
         [sys.executable, "-m", "benchmarks.load", "--scale", "0.001", *scenarios],
