@@ -11,9 +11,8 @@ from contextvars import copy_context
 from time import monotonic
 from typing import Any
 
-from otelmw.core import onion, outcomes, waiting
+from otelmw.core import onion, waiting
 from otelmw.core.context import Context
-from otelmw.core.signals import Abort
 
 
 def wraps_async(function: Callable[..., Any]) -> bool:
@@ -25,9 +24,7 @@ def call(ctx: Context, operation: onion.Operation) -> Any:
     scope = copy_context()
     running = onion.run(ctx, lambda ctx: _operate(ctx, operation), True)
     try:
-        waiting_for = scope.run(running.send, None)
-        while waiting_for is not waiting.PARKED:
-            waiting_for = scope.run(running.throw, Abort(outcomes.SUSPENDED))
+        onion.step_until_parked(running, scope)
     except StopIteration as stop:
         return stop.value
 

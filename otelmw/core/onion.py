@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextvars
 from collections.abc import Awaitable, Callable, Coroutine
 from time import monotonic, perf_counter
 from typing import Any, TypeVar
@@ -63,6 +64,15 @@ def finish_sync(coroutine: Coroutine[Any, Any, T]) -> T:
     except StopIteration as stop:
         return stop.value  # type: ignore[no-any-return]
     return _forbid_waiting(coroutine)  # type: ignore[no-any-return]
+
+
+def step_until_parked(
+    coroutine: Coroutine[Any, Any, Any], scope: contextvars.Context, value: Any = None
+) -> None:
+    """Step a coroutine inside `scope`, with no event loop. Raises `StopIteration` if it ends."""
+    waiting_for = scope.run(coroutine.send, value)
+    while waiting_for is not waiting.PARKED:
+        waiting_for = scope.run(coroutine.throw, Abort(outcomes.SUSPENDED))
 
 
 def _forbid_waiting(suspended: Any) -> Any:

@@ -8,11 +8,10 @@ from contextvars import copy_context
 from functools import partial
 from typing import Any, Self, TypeVar
 
-from otelmw.core import abandoned, onion, outcomes
+from otelmw.core import abandoned, onion
 from otelmw.core.context import Context
 from otelmw.core.flow import Flow
-from otelmw.core.signals import Abort
-from otelmw.core.waiting import PARKED, Worker, park
+from otelmw.core.waiting import Worker, park
 
 C = TypeVar("C", bound=Context)
 
@@ -35,9 +34,7 @@ class _SyncFlow(Flow):
         if coroutine is None:
             return
         try:
-            waiting_for = self.scope.run(coroutine.send, ending)
-            while waiting_for is not PARKED:
-                waiting_for = self.scope.run(coroutine.throw, Abort(outcomes.SUSPENDED))
+            onion.step_until_parked(coroutine, self.scope, ending)
             self.onion = coroutine
         except StopIteration:
             pass

@@ -26,7 +26,6 @@ if TYPE_CHECKING:
     from prometheus_client import CollectorRegistry
 
 SCOPE = "otelmw"
-_MAX_TARGETS = 4096
 
 
 class Recorder:
@@ -47,6 +46,7 @@ class Recorder:
         self.destinations = tracer_provider, registry
         self.tracer = trace.get_tracer(SCOPE, tracer_provider=tracer_provider)
         self.metrics = metrics_for(registry, self._max_names)
+        self.capture = contained("content", self.metrics)(capture)
         for probe in self._probes:
             probe.site = None
 
@@ -113,7 +113,7 @@ class _Probe:
     def end(self, ctx: Context) -> None:
         recorder = self._recorder
         if ctx.captures:
-            contained("content", recorder.metrics)(capture)(ctx)
+            recorder.capture(ctx)
         try:
             try:
                 self.site.end(ctx)

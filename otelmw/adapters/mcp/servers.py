@@ -15,7 +15,13 @@ from otelmw.adapters.mcp import meta
 from otelmw.adapters.mcp.results import Exchange, Form
 from otelmw.adapters.tool_calls import acall_tool, turned_down
 from otelmw.core.context import Context, Schema, ToolContext
-from otelmw.core.request import CURRENT, REQUEST, Identity, new_correlation_id, request_context
+from otelmw.core.request import (
+    CURRENT,
+    REQUEST,
+    caller_keywords,
+    new_correlation_id,
+    request_context,
+)
 from otelmw.core.signals import Abort, Denied, Pause
 from otelmw.tools.calls import requested_call, unknown_call
 from otelmw.tools.result import ToolResult
@@ -139,19 +145,13 @@ class ServerGuard:
             found = None if token is None or self._identity is None else self._identity(token)
             found = await found if inspect.isawaitable(found) else found
             if found is not None:
-                scope.enter_context(request_context(**_keywords(found)))
+                scope.enter_context(request_context(**caller_keywords(found)))
         except Denied as refusal:
             return refusal
         except Exception as error:  # noqa: BLE001
             _logger.error("The identity function failed with %s.", type(error).__name__)
             return Denied("no_identity", "The caller could not be identified.")
         return None
-
-
-def _keywords(found: Identity | Mapping[str, Any]) -> Mapping[str, Any]:
-    if isinstance(found, Identity):
-        return {name: getattr(found, name) for name in ("tenant", "user", "roles", "claims")}
-    return found
 
 
 def _is_same_request(outer: Context | None, request: object) -> bool:
