@@ -1,7 +1,7 @@
 """Middleware for LLM agents: OpenTelemetry traces, Prometheus metrics, cost and policy."""
 
-from otelmw.adapters.coverage import UnguardedError
-from otelmw.adapters.hosts import UnsupportedError
+from otelmw.adapters.base.coverage import UnguardedError
+from otelmw.adapters.base.hosts import UnsupportedError
 from otelmw.core.context import AgentContext, Context, ModelContext, ToolContext
 from otelmw.core.middleware import (
     AgentMiddleware,
@@ -13,7 +13,9 @@ from otelmw.core.middleware import (
     model_middleware,
     tool_middleware,
 )
-from otelmw.core.request import Identity, bind, current, request_context
+from otelmw.core.patterns import PatternError, PolicyWarning
+from otelmw.core.request import Identity, bind, request_context
+from otelmw.core.scope import current, unguarded
 from otelmw.core.signals import (
     Abort,
     Denied,
@@ -27,7 +29,7 @@ from otelmw.core.signals import (
 )
 from otelmw.core.usage import Usage
 from otelmw.cost.prices import Price
-from otelmw.pipeline import Pipeline
+from otelmw.pipeline import Pipeline, instrument, uninstrument
 from otelmw.telemetry.propagation import outgoing_headers
 from otelmw.telemetry.setup import flush, setup, shutdown
 from otelmw.telemetry.twins import without_twins
@@ -49,8 +51,10 @@ __all__ = [
     "Middleware",
     "ModelContext",
     "ModelMiddleware",
+    "PatternError",
     "Pause",
     "Pipeline",
+    "PolicyWarning",
     "Price",
     "Refusal",
     "Rejected",
@@ -67,11 +71,14 @@ __all__ = [
     "bind",
     "current",
     "flush",
+    "instrument",
     "model_middleware",
     "outgoing_headers",
     "request_context",
     "setup",
     "shutdown",
     "tool_middleware",
+    "unguarded",
+    "uninstrument",
     "without_twins",
 ]

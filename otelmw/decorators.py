@@ -8,7 +8,7 @@ import types
 from collections.abc import Awaitable, Callable
 from typing import Any
 
-from otelmw.core import disguised, onion
+from otelmw.core import maybe_async, onion
 from otelmw.core.async_stream import AsyncStream
 from otelmw.core.context import AgentContext, Context, ModelContext, ToolContext
 from otelmw.core.plan import Plan
@@ -45,7 +45,7 @@ class ToolTarget(_Target):
     def context(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> ToolContext:
         arguments = self.parameters.as_dict(args, kwargs)
         ctx = self.tool.describe(ToolContext(self.plan, self.tool.name, arguments))
-        ctx.given = args, kwargs
+        ctx._engine.given = args, kwargs
         return ctx
 
     def arguments(self, ctx: ToolContext) -> dict[str, Any]:
@@ -77,8 +77,8 @@ class AgentTarget(_Conversation):
     def context(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> AgentContext:
         arguments = self.parameters.as_dict(args, kwargs)
         ctx = AgentContext(self.plan, self.name, arguments.pop(self.input, None), arguments)
-        ctx.definition, ctx.expects = self, self._inner
-        ctx.given = args, kwargs
+        ctx._engine.definition, ctx._engine.expects = self, self._inner
+        ctx._engine.given = args, kwargs
         return ctx
 
 
@@ -110,7 +110,7 @@ class ModelTarget(_Conversation):
             arguments = self._settings | arguments
         ctx = ModelContext(self.plan, model, self._provider, messages, arguments)
         ctx.operation = self._operation
-        ctx.given = args, kwargs
+        ctx._engine.given = args, kwargs
         return ctx
 
 
@@ -121,9 +121,9 @@ def guarded(target: _Target) -> Any:
 
     context = target.context
 
-    def operation(ctx: Context) -> Any:
-        args, kwargs = ctx.given
-        if ctx.chain.rewrites:
+    def operation(ctx: Any) -> Any:
+        args, kwargs = ctx._engine.given
+        if ctx._engine.chain.rewrites:
             parameters.check(args, kwargs)
             return parameters.call(target.arguments(ctx), args)
         return function(*args, **kwargs)
@@ -136,7 +136,7 @@ def guarded(target: _Target) -> Any:
             return _recovered(ctx, error)
         finally:
             # The result may be a stream that refers to `ctx`. If dropped, it must be collected.
-            if ctx.open_streams:
+            if ctx._engine.open_streams:
                 ctx.result = None
 
     async def acall(*args: Any, **kwargs: Any) -> Any:
@@ -146,7 +146,7 @@ def guarded(target: _Target) -> Any:
         except Recovered as error:
             return _recovered(ctx, error)
         finally:
-            if ctx.open_streams:
+            if ctx._engine.open_streams:
                 ctx.result = None
 
     def is_kind(test: Callable[[object], bool]) -> bool:
@@ -162,7 +162,7 @@ def guarded(target: _Target) -> Any:
     elif is_kind(inspect.iscoroutinefunction):
         wrapper = acall
     else:
-        wrapper = _either(context, operation, acall) if disguised.wraps_async(function) else call
+        wrapper = _either(context, operation, acall) if maybe_async.wraps_async(function) else call
     functools.update_wrapper(wrapper, function)
     wrapper.__otelmw__ = target.definition
     return wrapper
@@ -178,7 +178,7 @@ def _either(context: Function, operation: Function, acall: Function) -> Function
         except Recovered as error:
             return _recovered(ctx, error)
         finally:
-            if ctx.open_streams:
+            if ctx._engine.open_streams:
                 ctx.result = None
 
     def call(*args: Any, **kwargs: Any) -> Any:
@@ -187,11 +187,11 @@ def _either(context: Function, operation: Function, acall: Function) -> Function
             return acall(*args, **kwargs)
         ctx = context(args, kwargs)
         try:
-            result = disguised.call(ctx, operation)
+            result = maybe_async.call(ctx, operation)
         except Recovered as error:
             return _recovered(ctx, error)
-        is_async = ctx.is_async
-        return finish(ctx, result) if ctx.is_async else result
+        is_async = ctx._engine.is_async
+        return finish(ctx, result) if ctx._engine.is_async else result
 
     return call
 

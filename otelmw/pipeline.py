@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar, overload
 from weakref import WeakSet
 
 from otelmw import decorators
-from otelmw.adapters import coverage, hosts
-from otelmw.adapters.binding import Binding
-from otelmw.adapters.control_flow import control_flow
+from otelmw.adapters.base import coverage, hosts
+from otelmw.adapters.base.control_flow import control_flow
+from otelmw.core import offered, patterns, scope
 from otelmw.core.middleware import Middleware, MiddlewareLike, as_middleware
 from otelmw.core.plan import Plan
 from otelmw.cost.prices import Price
@@ -19,7 +19,7 @@ from otelmw.telemetry.audit import Audit, AuditArguments
 from otelmw.telemetry.metrics import MAX_NAMES
 from otelmw.telemetry.recorder import Recorder
 from otelmw.tools.executor import Executor
-from otelmw.tools.tool import Tool
+from otelmw.tools.tool import Tool, name_of
 
 if TYPE_CHECKING:
     from opentelemetry.metrics import MeterProvider
@@ -28,6 +28,8 @@ if TYPE_CHECKING:
 
 F = TypeVar("F", bound=Callable[..., Any])
 T = TypeVar("T")
+#: Names of gaps to accept, such as `tool:web_search`.
+Gaps = Iterable[str]
 
 
 class Pipeline:
@@ -59,7 +61,9 @@ class Pipeline:
         self._plan = Plan(self._recorder, pricing, control_flow, capture_content)
         self._plan.own += checked
         self._decorated: WeakSet[Callable[..., Any]] = WeakSet()
-        self._gaps: list[tuple[Binding, list[coverage.Seam]]] = []
+        #: What was wrapped before the first call, which `use` must check again.
+        self._adopted: list[tuple[Plan, list[coverage.Seam]]] = []
+        hosts.install()
 
     @classmethod
     def from_file(
@@ -88,52 +92,75 @@ class Pipeline:
             raise RuntimeError("middleware cannot be added after the pipeline's first call")
         self._plan.own.append(as_middleware(middleware))
         try:
-            for binding, seams in self._gaps:
-                binding.adopt(seams)
-        except coverage.UnguardedError:
+            for plan, seams in self._adopted:
+                coverage.adopt(plan, seams)
+        except (coverage.UnguardedError, patterns.PatternError):
             self._plan.own.pop()
             raise
         return self
 
-    def wrap(self, target: T, *, unguarded: Iterable[str] = (), **options: Any) -> T:
+    def wrap(self, target: T, *, unguarded: Gaps = (), **options: Any) -> T:
         """Guard an agent, a model client or an MCP server, in place wherever its host allows.
 
         Raises `UnguardedError` if a policy cannot bind, unless `unguarded` names the gap.
         """
         adapter = hosts.adapter_for(target)
-        binding, seams = Binding(self._plan, unguarded), list(adapter.seams(target))
-        binding.adopt(seams)
-        if not self._plan.sealed and (partial := [seam for seam in seams if seam.why]):
-            self._gaps.append((binding, partial))
-        wrapped: T = adapter.wrap(target, binding, **options)
+        plan = self._adopt(list(adapter.seams(target)), unguarded)
+        wrapped: T = adapter.wrap(target, plan, **options)
         return wrapped
 
-    def native(self, host: str, *, unguarded: Iterable[str] = (), **options: Any) -> Any:
+    def native(self, host: str, *, unguarded: Gaps = (), **options: Any) -> Any:
         """This pipeline in a host's own form, such as a middleware list or a capability."""
         adapter = hosts.adapter_named(host)
         if not hasattr(adapter, "native"):
             raise ValueError(f"{host} has no middleware of its own; use wrap()")
-        return adapter.native(Binding(self._plan, unguarded), **options)
+        return adapter.native(self._plan.accepting(unguarded), **options)
 
     def explain(self, target: object) -> coverage.Explanation:
-        """What wrapping `target` covers, what it does not, and which patterns match nothing."""
+        """What is covered in `target`, what is not, and which patterns match nothing.
+
+        `target` is anything that `wrap` takes, or an executor.
+        """
+        if isinstance(target, Executor):
+            return coverage.explain(_seams_of(target), self._plan.own)
         return coverage.explain(hosts.adapter_for(target).seams(target), self._plan.own)
 
     @overload
-    def agent(self, function: F, /, *, name: str | None = None) -> F: ...
+    def agent(self, function: F, /, *, name: str | None = None, unguarded: Gaps = ()) -> F: ...
     @overload
-    def agent(self, /, *, name: str | None = None) -> Callable[[F], F]: ...
-    def agent(self, function: Any = None, /, *, name: str | None = None) -> Any:
-        """Decorate a function, so that each call is a run."""
-        return self._decorator(function, lambda fn: decorators.AgentTarget(self._plan, fn, name))
+    def agent(self, /, *, name: str | None = None, unguarded: Gaps = ()) -> Callable[[F], F]: ...
+    def agent(
+        self, function: Any = None, /, *, name: str | None = None, unguarded: Gaps = ()
+    ) -> Any:
+        """Decorate a function, so that each call is a run. `unguarded` accepts gaps inside it."""
+
+        def target(function: Callable[..., Any]) -> decorators.AgentTarget:
+            agent = decorators.AgentTarget(self._plan.accepting(unguarded), function, name)
+            self._plan.note_names([("agent", agent.name)])
+            return agent
+
+        return self._decorator(function, target)
 
     @overload
     def model(
-        self, function: F, /, *, provider: str = ..., model: str | None = ..., operation: str = ...
+        self,
+        function: F,
+        /,
+        *,
+        provider: str = ...,
+        model: str | None = ...,
+        operation: str = ...,
+        unguarded: Gaps = (),
     ) -> F: ...
     @overload
     def model(
-        self, /, *, provider: str = ..., model: str | None = ..., operation: str = ...
+        self,
+        /,
+        *,
+        provider: str = ...,
+        model: str | None = ...,
+        operation: str = ...,
+        unguarded: Gaps = (),
     ) -> Callable[[F], F]: ...
     def model(
         self,
@@ -143,10 +170,12 @@ class Pipeline:
         provider: str = "unknown",
         model: str | None = None,
         operation: str = "chat",
+        unguarded: Gaps = (),
     ) -> Any:
         """Decorate a function that calls a model. Without `model`, its own argument names it."""
+        plan = self._plan.accepting(unguarded)
         return self._decorator(
-            function, lambda fn: decorators.ModelTarget(self._plan, fn, provider, model, operation)
+            function, lambda fn: decorators.ModelTarget(plan, fn, provider, model, operation)
         )
 
     @overload
@@ -181,6 +210,9 @@ class Pipeline:
 
         def target(function: Callable[..., Any]) -> decorators.ToolTarget:
             tool = Tool(function, name, cost, failed)
+            # No warning yet, since a pattern may be meant for a tool that is defined next.
+            patterns.review(self._plan, frozenset({("tool", tool.name)}), warn=False)
+            offered.note_guarded(self._plan, [tool.name, name_of(function)])
             self._recorder.declare("", tool.name)
             if tool.cost is not None:
                 self._plan.pricing.declare(tool.name, tool.cost)
@@ -190,7 +222,18 @@ class Pipeline:
 
     def executor(self, *functions: Callable[..., Any]) -> Executor:
         """Run a model's calls to these plain or decorated functions."""
-        return Executor(self._plan, map(self._as_tool, functions))
+        executor = Executor(self._plan, map(self._as_tool, functions))
+        self._adopt(_seams_of(executor), ())
+        return executor
+
+    def _adopt(self, seams: list[coverage.Seam], unguarded: Gaps) -> Plan:
+        plan = self._plan.accepting(unguarded)
+        coverage.adopt(plan, seams)
+        if not self._plan.sealed:
+            self._adopted.append((plan, seams))
+        elif self._adopted:
+            self._adopted.clear()
+        return plan
 
     def _as_tool(self, function: Any) -> Tool:
         # Our own wrapper can be skipped, since the executor runs the same pipeline.
@@ -211,6 +254,24 @@ class Pipeline:
         if isinstance(function, str):
             raise TypeError(f"pass {function!r} by keyword, as in name={function!r}")
         return decorate if function is None else decorate(function)
+
+
+def instrument(pipeline: Pipeline, *, unguarded: Gaps = ()) -> None:
+    """Put the whole process under `pipeline`, inside any that it is under already."""
+    if not isinstance(pipeline, Pipeline):
+        raise TypeError(f"expected a Pipeline, not {type(pipeline).__name__}")
+    scope.guard_process(pipeline._plan.accepting(unguarded))
+
+
+def uninstrument() -> None:
+    """Undo every `instrument`. What was wrapped stays wrapped, and runs in flight stay guarded."""
+    scope.guard_process(None)
+
+
+def _seams_of(executor: Executor) -> list[coverage.Seam]:
+    return [
+        coverage.Seam("tool", tool.name, schema=tool.schema) for tool in executor._tools.values()
+    ]
 
 
 def _require(name: str, value: object, method: str) -> None:

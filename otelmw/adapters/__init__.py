@@ -1,1 +1,1 @@
-"""One module per host. Adapters translate and decide nothing; a host loads only when wrapped."""
+"""One package per host, on a shared base. Adapters translate and decide nothing."""

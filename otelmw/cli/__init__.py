@@ -4,9 +4,9 @@ import argparse
 from collections.abc import Sequence
 from importlib.metadata import version
 
-from otelmw.cli import check, dashboards, demo
+from otelmw.cli import check, dashboards, demo, run
 
-_COMMANDS = (demo, check, dashboards)
+_COMMANDS = (demo, run, check, dashboards)
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -8,7 +8,7 @@ from typing import Any, Self, TypeVar
 
 from otelmw.core import onion
 from otelmw.core.context import Context
-from otelmw.core.flow import Flow
+from otelmw.core.stream_base import StreamBase
 
 C = TypeVar("C", bound=Context)
 Step = Callable[[Any], Awaitable[Any]]
@@ -16,7 +16,7 @@ Step = Callable[[Any], Awaitable[Any]]
 _NO_CHUNK = object()
 
 
-class _AsyncFlow(Flow):
+class _AsyncDriver(StreamBase):
     plain = False
     task: asyncio.Task[Any] | None = None
     closed = False
@@ -82,7 +82,7 @@ class _AsyncFlow(Flow):
         try:
             opened = self.open_source(ctx)
             source = aiter(opened if isinstance(opened, AsyncIterable) else await opened)
-            if not ctx.chain.holds_stream:
+            if not ctx._engine.chain.holds_stream:
                 await self._serve(source)
                 return ctx.result
             chunks = []
@@ -98,7 +98,7 @@ class _AsyncFlow(Flow):
                 await source.aclose()  # type: ignore[union-attr]
 
     async def _serve(self, source: Any) -> None:
-        if self.plain and not self.ctx.chain.steps:
+        if self.plain and not self.ctx._engine.chain.steps:
             self.lent = source  # with no middleware to interrupt a read, none need cross tasks
         if self.step is None:
             self._hand_over(_NO_CHUNK)
@@ -112,8 +112,8 @@ class _AsyncFlow(Flow):
             except StopAsyncIteration:
                 self.exhausted = True
                 return
-            if self.ctx.tree.abort is not None:
-                raise self.ctx.tree.abort
+            if self.ctx._engine.tree.abort is not None:
+                raise self.ctx._engine.tree.abort
             self.see(chunk)
             self._hand_over(chunk)
         raise asyncio.CancelledError
@@ -123,6 +123,7 @@ class AsyncStream(AsyncGenerator[Any, Any]):
     """The chunks of `open_source(ctx)`, as one call that starts at `start()` or the first read.
 
     `close` is awaited after each attempt, to release what the source's own `aclose` would not.
+    `convert` makes a chunk of a middleware's answer.
     A `plain` source, such as an HTTP body, needs neither our context nor any one task.
     """
 
@@ -132,33 +133,34 @@ class AsyncStream(AsyncGenerator[Any, Any]):
         open_source: Callable[[C], AsyncIterable[Any] | Awaitable[AsyncIterable[Any]]],
         *,
         close: Callable[[], Awaitable[object]] | None = None,
+        convert: Callable[[Any], Any] = lambda answer: answer,
         plain: bool = False,
     ) -> None:
-        self._flow = _AsyncFlow(ctx, open_source, close)
-        self._flow.plain = plain
+        self._driver = _AsyncDriver(ctx, open_source, close, convert)
+        self._driver.plain = plain
 
     async def start(self) -> Self:
         """Run the call until its source is open. A refusal is raised here."""
-        if self._flow.task is None and not self._flow.closed:
-            await self._flow.ask(None)
+        if self._driver.task is None and not self._driver.closed:
+            await self._driver.ask(None)
         return self
 
     async def __anext__(self, step: Step = anext) -> Any:
-        flow = self._flow
-        if (source := flow.lent) is not None:
+        driver = self._driver
+        if (source := driver.lent) is not None:
             try:
                 chunk = await step(source)
             except asyncio.CancelledError:
-                await flow.close()
+                await driver.close()
                 raise
             except Exception as error:  # noqa: BLE001 - the onion raises it again
                 step = _raising(error)
             else:
-                flow.see(chunk)
+                driver.see(chunk)
                 return chunk
-        if not flow.closed and (chunk := await flow.ask(step)) is not _NO_CHUNK:
+        if not driver.closed and (chunk := await driver.ask(step)) is not _NO_CHUNK:
             return chunk
-        for chunk in flow.replay():
+        for chunk in driver.replay():
             return chunk
         raise StopAsyncIteration
 
@@ -167,18 +169,18 @@ class AsyncStream(AsyncGenerator[Any, Any]):
 
     async def athrow(self, kind: Any, error: Any = None, traceback: Any = None) -> Any:
         thrown = kind if error is None else error
-        if self._flow.task is None or self._flow.task.done():
+        if self._driver.task is None or self._driver.task.done():
             await self.aclose()
             raise thrown
         return await self.__anext__(lambda source: source.athrow(thrown))
 
     async def aclose(self) -> None:
-        await self._flow.close()
+        await self._driver.close()
 
     def __del__(self) -> None:
-        task = self._flow.task
+        task = self._driver.task
         if task is not None and not task.done() and not task.get_loop().is_closed():
-            self._flow.closed = True
+            self._driver.closed = True
             task.get_loop().call_soon_threadsafe(task.cancel)
 
 

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import inspect
 import re
-from collections.abc import Awaitable, Callable
-from typing import TYPE_CHECKING, Any, Literal, TypeVar, get_args
+from collections.abc import Awaitable, Callable, Iterator
+from fnmatch import fnmatchcase
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeVar, get_args
 
 from otelmw.core.globs import Globs
 from otelmw.core.signals import LAYERS, Layer
@@ -21,6 +22,20 @@ F = TypeVar("F", bound=Callable[..., Awaitable[None]])
 # input, change its result, run it again, stop it midway.
 Ability = Literal["observe", "refuse", "rewrite", "replace", "repeat", "interrupt"]
 ABILITIES: frozenset[Ability] = frozenset(get_args(Ability))
+
+
+class NameOption(NamedTuple):
+    """An option of a middleware that holds name patterns."""
+
+    keyword: str
+    patterns: tuple[str, ...]
+    #: It allows what it names, so a mistake in it lets nothing past.
+    grants: bool = False
+    #: It names tools' parameters, and not calls.
+    names_parameters: bool = False
+
+    def matches(self, name: str) -> bool:
+        return any(fnmatchcase(name, pattern) for pattern in self.patterns)
 
 
 class Middleware:
@@ -64,13 +79,30 @@ class Middleware:
         """Whether to wrap calls of this name. The answer is cached."""
         return layer in self.layers and (self.name_patterns is None or name in self.name_patterns)
 
+    def names(self, name: str) -> bool:
+        """Whether its own patterns single out this name, which a bare `*` does not."""
+        patterns = () if self.name_patterns is None else self.name_patterns.patterns
+        return any(fnmatchcase(name, each) for each in patterns if each.strip("*"))
+
+    def name_options(self) -> Iterator[NameOption]:
+        """The options that hold names, so that a misspelt one can be reported."""
+        if self.name_patterns is not None:
+            yield NameOption("only", self.name_patterns.patterns)
+
+    def for_library_call(self, model: str) -> Middleware | None:
+        """What it applies to a call other than chat on an unwrapped client, as a vector store's."""
+        return self if self.names(model) else None
+
     def holds_stream_at(self, layer: Layer) -> bool:
+        """`holds_stream`, for a middleware in which that differs by layer."""
         return self.holds_stream
 
     def needs_at(self, layer: Layer) -> frozenset[Ability]:
+        """`needs`, for a middleware in which that differs by layer."""
         return self.needs
 
     async def process(self, ctx: Any, call_next: CallNext) -> None:
+        """Wrap one call. Await `call_next()` to let it go on."""
         raise NotImplementedError
 
     async def judge(self, ctx: Any) -> None:
@@ -166,6 +198,7 @@ def as_middleware(candidate: MiddlewareLike) -> Middleware:
 
 
 def same_middleware(one: Middleware, other: Middleware) -> bool:
+    """Whether two are one, also where each pipeline has wrapped the same function."""
     if isinstance(one, FunctionMiddleware) and isinstance(other, FunctionMiddleware):
         return one.function == other.function
     return one is other

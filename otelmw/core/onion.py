@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import contextvars
 from collections.abc import Awaitable, Callable, Coroutine
+from contextlib import suppress
 from time import monotonic, perf_counter
 from typing import Any, TypeVar
 
-from otelmw.core import outcomes, totals, twins, waiting
+from otelmw.core import offered, outcomes, rewrapped, totals, waiting
 from otelmw.core.abandoned import close_pending, pending
 from otelmw.core.aborts import running_task
 from otelmw.core.chain import Chain
 from otelmw.core.context import Context
-from otelmw.core.request import CURRENT
+from otelmw.core.engine import EngineState
+from otelmw.core.scope import CURRENT, ENCLOSING, EXEMPT
 from otelmw.core.signals import Abort, Outcome, Respond, Signal
 from otelmw.core.totals import add_to_runs
 
@@ -37,7 +39,7 @@ def call(ctx: C, operation: Callable[[C], Any]) -> Any:
 
 def acall(ctx: C, operation: Callable[[C], Awaitable[Any]]) -> Coroutine[Any, Any, Any]:
     """Run an operation that must be awaited through the pipeline."""
-    ctx.is_async = True
+    ctx._engine.is_async = True
     return run(ctx, operation, True)
 
 
@@ -48,7 +50,7 @@ def record_refusal(ctx: Context) -> None:
 
 def record(ctx: Context, outcome: Outcome, reason: str | None = None) -> None:
     """Record a call that its host ended before any middleware could see it."""
-    ctx.latched = ctx.error = ended = Signal()
+    ctx._engine.latched = ctx.error = ended = Signal()
     ctx.outcome, ctx.reason = outcome, reason
     try:
         record_refusal(ctx)
@@ -84,20 +86,26 @@ def _forbid_waiting(suspended: Any) -> Any:
 
 
 async def run(ctx: Context, operation: Operation, awaited: bool) -> Any:
-    """The one path of every call. It suspends only if `ctx.is_async`, or to lend a stream."""
-    _arrange(ctx)
-    tree = ctx.tree
-    ctx.started = perf_counter()
-    span_token = ctx.probe.start(ctx)
+    """Take one call through telemetry and its middleware, and return its result.
+
+    It suspends only for an async caller, or to lend a stream.
+    """
+    engine = ctx._engine
+    _arrange(ctx, engine)
+    tree = engine.tree
+    engine.started = perf_counter()
+    span_token = engine.probe.start(ctx)
     token = CURRENT.set(ctx)
+    # A middleware's own calls would otherwise pass through that middleware without end.
+    exemption = ENCLOSING.set(EXEMPT) if engine.chain.steps else None
     in_flight = tree.abort is None
-    if is_async := ctx.is_async:
+    if is_async := engine.is_async:
         tree.tasks[ctx] = running_task()
     try:
         try:
-            if ctx.latched is not None:  # refused by its adapter, as for an unknown tool
-                raise outcomes.raised(ctx, ctx.latched, None)
-            if ctx.chain.steps and in_flight:
+            if engine.latched is not None:  # refused already, as for an unknown tool
+                raise outcomes.raised(ctx, engine.latched, None)
+            if exemption is not None and in_flight:
                 await _enter(ctx, 0, operation, awaited)
             else:
                 await _attempt(ctx, operation, awaited)
@@ -112,45 +120,42 @@ async def run(ctx: Context, operation: Operation, awaited: bool) -> Any:
             del tree.tasks[ctx]
         try:
             CURRENT.reset(token)
+            if exemption is not None:
+                ENCLOSING.reset(exemption)
         except ValueError:  # a dropped task is being collected, in another context
             span_token = None
         if span_token is not None:
-            ctx.probe.leave(span_token)
+            engine.probe.leave(span_token)
         _end(ctx)
 
 
-def _arrange(ctx: Context) -> None:
-    """Find the call's middleware: its own, that of the pipelines around it, and the request's."""
-    plan, parent = ctx.plan, ctx.parent
-    is_twin = False
-    # A call that a middleware makes is not inside the operation, and inherits nothing more.
-    if parent is not None and parent.running:
-        if parent.plan is not plan:
-            plan = ctx.plan = parent.plan.around(plan, plan.observer)
-        if parent.layer == ctx.layer and not (is_twin := ctx.continues(parent)):
-            parent.nested = ctx if ctx.layer == "model" else None
-    key = ctx.operation, ctx.name, ctx.agent, ctx.provider, ctx.known
-    ctx.chain, ctx.probe = plan.routes.get(key) or plan.new_route(key, ctx)
+def _arrange(ctx: Any, engine: EngineState) -> None:
+    """Find the call's middleware and telemetry, and see whether another wrapper records it."""
+    plan, parent, layer = engine.plan, ctx.parent, ctx.layer
+    key = ctx.operation, ctx.name, ctx.agent, ctx.provider, engine.known, engine.by_unwrapped_client
+    engine.chain, engine.probe = plan.routes.get(key) or plan.new_route(key, ctx)
     if plan.captures:
-        ctx.captures = True
-    if is_twin or ctx.request.middleware:
-        added = (one for one in ctx.request.middleware if one.applies_to(ctx.layer, ctx.name))
-        ran = parent.chain.members if parent and is_twin else ()
-        # A decorated model function builds its own request, which nobody has judged yet.
-        rebuilt = ctx.layer == "model" and hasattr(parent, "given")
-        ctx.chain = Chain((*ctx.chain.members, *added), ctx.layer, ran, rebuilt=rebuilt)
-        if parent and is_twin:
-            ctx.probe = twins.Twin(ctx, parent)
+        engine.captures = True
+    if added := engine.request.middleware:
+        engine.chain = Chain((*engine.chain.members, *plan.steps_for(ctx, added)), layer)
+    if parent is not None and parent.layer == layer and parent._engine.running:
+        if rewrapped.continues(ctx, parent):
+            rewrapped.attach(ctx, parent, engine.chain.members)
+        elif layer == "model":
+            parent._engine.nested = ctx
+    if layer == "model" and (tools := ctx.options.get("tools") or ctx.options.get("functions")):
+        offered.refuse_unguarded(ctx, tools)
 
 
 async def _enter(ctx: Context, index: int, operation: Operation, awaited: bool) -> None:
-    steps = ctx.chain.steps
+    engine = ctx._engine
+    steps = engine.chain.steps
     step = steps[index]
     earlier: list[totals.Bill] | None = None
 
     def call_next() -> Awaitable[None]:
         nonlocal earlier
-        if earlier is None and not ctx.ended:
+        if earlier is None and not engine.ended:
             earlier = []
         else:
             _allow_repeat(ctx, step.repeats)
@@ -168,7 +173,7 @@ async def _enter(ctx: Context, index: int, operation: Operation, awaited: bool) 
                 raise RuntimeError(f"{step.policy_name} did not await call_next()")
             ctx.outcome = "ok"
     except Respond as answer:
-        if ctx.latched is None:
+        if engine.latched is None:
             ctx.result = answer.result
             if ctx.error is None:
                 ctx.mark("ok")
@@ -180,29 +185,30 @@ async def _enter(ctx: Context, index: int, operation: Operation, awaited: bool) 
         if earlier:
             for bill in earlier:
                 totals.add_bill(ctx, bill)
-    if ctx.error is not None or ctx.latched is not None:
+    if ctx.error is not None or engine.latched is not None:
         outcomes.swallowed(ctx)
 
 
 def _allow_repeat(ctx: Context, repeats: bool) -> None:
-    if ctx.latched is not None:
-        raise ctx.latched
-    if ctx.ended:
+    if ctx._engine.latched is not None:
+        raise ctx._engine.latched
+    if ctx._engine.ended:
         raise RuntimeError("call_next() was called after the call had ended")
     if not repeats:
         raise RuntimeError("call_next() was called twice; set `repeats = True` to allow that")
-    if ctx.released:
+    if ctx._engine.released:
         raise RuntimeError("call_next() cannot be repeated once a chunk has reached the caller")
     ctx.result = ctx.error = ctx.outcome = ctx.reason = ctx.policy = None
 
 
 async def _attempt(ctx: Context, operation: Operation, awaited: bool) -> None:
-    deadline = ctx.deadline
-    if ctx.tree.abort is not None:
-        raise outcomes.raised(ctx, ctx.tree.abort, None)
+    engine, deadline = ctx._engine, ctx.deadline
+    if engine.tree.abort is not None:
+        raise outcomes.raised(ctx, engine.tree.abort, None)
     if deadline is not None and monotonic() >= deadline:
         raise outcomes.raised(ctx, waiting.timed_out(), None)
-    ctx.executed = ctx.running = True
+    ctx.executed = engine.running = True
+    token = None if ENCLOSING.get() is engine.plan else ENCLOSING.set(engine.plan)
     try:
         if awaited:
             ctx.result = await operation(ctx)
@@ -210,8 +216,8 @@ async def _attempt(ctx: Context, operation: Operation, awaited: bool) -> None:
             ctx.result = operation(ctx)
         else:
             ctx.result = waiting.call_by(deadline, operation, ctx)
-        if ctx.latched is not None:  # a twin was refused, and code in between caught that
-            raise ctx.latched
+        if engine.latched is not None:  # an inner wrapper refused, and code in between caught that
+            raise engine.latched
         if ctx.outcome is None:
             ctx.outcome = "ok"
     except Respond as answer:
@@ -221,20 +227,24 @@ async def _attempt(ctx: Context, operation: Operation, awaited: bool) -> None:
             raise
         raise travelling from travelling.__cause__
     finally:
+        if token is not None:
+            with suppress(ValueError):  # a dropped task is being collected, in another context
+                ENCLOSING.reset(token)
         if pending:
             close_pending()
-        ctx.running = False
-        if ctx.twins:
-            twins.absorb(ctx)
-        ctx.probe.attempted(ctx)
+        engine.running = False
+        if engine.inner:
+            rewrapped.end_attempt(ctx)
+        engine.probe.attempted(ctx)
 
 
 def _end(ctx: Context) -> None:
-    if ctx.twins and ctx.outcome == "ok":
-        # The operation returned a stream that a twin still guards, so the call ends with that.
-        return twins.when_ended(ctx, lambda: _end(twins.concluded(ctx)))
-    ctx.ended = True
-    ctx.duration = perf_counter() - ctx.started
-    if not ctx.is_run and (run := ctx.caller) is not None and ctx.twin_of is None:
+    engine = ctx._engine
+    if engine.inner and ctx.outcome == "ok":
+        # The operation returned a stream that an inner wrapper guards, so the call ends with that.
+        return rewrapped.when_inner_ended(ctx, lambda: _end(rewrapped.conclude(ctx)))
+    engine.ended, engine.adapter = True, None
+    engine.duration = perf_counter() - engine.started
+    if not engine.is_run and (run := engine.caller) is not None and engine.outer is None:
         add_to_runs(ctx, run)
-    ctx.probe.end(ctx)
+    engine.probe.end(ctx)

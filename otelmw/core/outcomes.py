@@ -25,8 +25,12 @@ def raised(ctx: Context, error: BaseException, step: Middleware | None) -> BaseE
         return error
     if isinstance(error, BaseExceptionGroup):  # a task group hides what its tasks raised
         error = next((leaf for leaf in _leaves(error) if isinstance(leaf, Abort)), error)
-    if ctx.latched is not None and isinstance(error, Exception) and not isinstance(error, Abort):
-        error = ctx.latched
+    if (
+        ctx._engine.latched is not None
+        and isinstance(error, Exception)
+        and not isinstance(error, Abort)
+    ):
+        error = ctx._engine.latched
         if error is ctx.error:
             return error
     elif step is not None:
@@ -36,15 +40,15 @@ def raised(ctx: Context, error: BaseException, step: Middleware | None) -> BaseE
     if isinstance(error, Verdict):
         _record_verdict(ctx, error, step)
     elif isinstance(error, Abort):
-        if step is not None and ctx.tree.abort is None:
+        if step is not None and ctx._engine.tree.abort is None:
             ctx.policy = step.policy_name
-        ctx.tree.latch(ctx, error)
-        ctx.outcome, ctx.reason, ctx.latched = "failed", "aborted", error
+        ctx._engine.tree.latch(ctx, error)
+        ctx.outcome, ctx.reason, ctx._engine.latched = "failed", "aborted", error
     elif isinstance(error, _CANCELLATIONS):
-        if not isinstance(ctx.latched, Refusal | Abort):
+        if not isinstance(ctx._engine.latched, Refusal | Abort):
             ctx.outcome, ctx.reason = "cancelled", None
     elif flow := _control_flow(ctx, error):
-        ctx.outcome, ctx.reason, ctx.latched = flow, None, error
+        ctx.outcome, ctx.reason, ctx._engine.latched = flow, None, error
     else:
         ctx.outcome, ctx.reason, ctx.policy = "failed", type(error).__name__, None
         if isinstance(error, StopIteration):
@@ -57,13 +61,13 @@ def raised(ctx: Context, error: BaseException, step: Middleware | None) -> BaseE
 
 def swallowed(ctx: Context) -> None:
     """A middleware has returned although its `call_next` raised."""
-    if ctx.latched is not None:
+    if ctx._engine.latched is not None:
         ctx.error = None
-        raise raised(ctx, ctx.latched, None)
+        raise raised(ctx, ctx._engine.latched, None)
     error = ctx.error
     if isinstance(error, _CANCELLATIONS):
         # A middleware may answer after its own timeout, but not after the caller has left.
-        task = running_task() if ctx.is_async else None
+        task = running_task() if ctx._engine.is_async else None
         if task is None or task.cancelling():
             raise error
     ctx.policy = None
@@ -73,9 +77,9 @@ def swallowed(ctx: Context) -> None:
 def aborted(ctx: Context, abort: Abort, *, in_flight: bool) -> BaseException:
     """End a call in an aborted tree. Returns what its caller gets, in place of any result."""
     error = ctx.error
-    is_sibling = in_flight and ctx not in ctx.tree.culprits
-    ours = ctx.tree.absorb_cancellation(ctx)
-    if not isinstance(ctx.latched, Refusal):
+    is_sibling = in_flight and ctx not in ctx._engine.tree.culprits
+    ours = ctx._engine.tree.absorb_cancellation(ctx)
+    if not isinstance(ctx._engine.latched, Refusal):
         ctx.outcome, ctx.reason = "cancelled" if is_sibling else "failed", "aborted"
     ctx.result = None
     if error is None or isinstance(error, Exception) or ours:
@@ -92,7 +96,7 @@ def _leaves(error: BaseException) -> list[BaseException]:
 def _control_flow(ctx: Context, error: BaseException) -> Outcome | None:
     """The outcome of a pause or a handoff, or of a group that holds nothing else."""
     flows: set[Outcome | None] = {
-        "paused" if isinstance(leaf, Pause) else ctx.plan.control_flow(leaf)
+        "paused" if isinstance(leaf, Pause) else ctx._engine.plan.control_flow(leaf)
         for leaf in _leaves(error)
     }
     return flows.pop() if len(flows) == 1 else None
@@ -101,7 +105,7 @@ def _control_flow(ctx: Context, error: BaseException) -> Outcome | None:
 def _from_middleware(ctx: Context, error: BaseException, step: Middleware) -> BaseException:
     if isinstance(error, Signal) or not isinstance(error, Exception):
         return error
-    if not ctx.is_async and type(error) is RuntimeError and "event loop" in str(error):
+    if not ctx._engine.is_async and type(error) is RuntimeError and "event loop" in str(error):
         abort = Abort(SUSPENDED)
     elif step.fails_closed and not _control_flow(ctx, error):
         abort = Abort(f"{step.policy_name} crashed with {type(error).__name__}.")
@@ -114,12 +118,12 @@ def _from_middleware(ctx: Context, error: BaseException, step: Middleware) -> Ba
 def _record_verdict(ctx: Context, verdict: Verdict, step: Middleware | None) -> None:
     ctx.reason = verdict.reason
     depth = len(lineage(ctx))
-    if step is None and verdict is not ctx.latched and verdict.depth > depth:
+    if step is None and verdict is not ctx._engine.latched and verdict.depth > depth:
         ctx.outcome = "failed"  # a call inside this one was refused; this one ran and raised
         return
     verdict.depth = depth
     ctx.outcome = verdict.outcome
-    if step is not None and verdict is not ctx.latched:
+    if step is not None and verdict is not ctx._engine.latched:
         ctx.policy = step.policy_name
     if isinstance(verdict, Refusal):
-        ctx.latched = verdict
+        ctx._engine.latched = verdict

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterable
 from typing import TYPE_CHECKING, Any, Protocol, Self
 
 from otelmw.core.chain import Chain
+from otelmw.core.globs import Globs
 from otelmw.core.middleware import Middleware
+from otelmw.core.patterns import misspelt_guards
 from otelmw.core.signals import Outcome
 
 if TYPE_CHECKING:
@@ -15,6 +17,7 @@ if TYPE_CHECKING:
     from otelmw.core.usage import Usage
 
 _MAX_ROUTES = 4096
+_MAX_NAMES = 100_000
 
 
 class Probe(Protocol):
@@ -32,6 +35,8 @@ class Probe(Protocol):
 
 
 class Observer(Hashable, Protocol):
+    """Records calls. `otelmw.telemetry` implements it."""
+
     def probe(self, ctx: Context) -> Probe: ...
 
     def declare(self, agent: str, tool: str) -> None:
@@ -42,6 +47,8 @@ class Observer(Hashable, Protocol):
 
 
 class Pricing(Protocol):
+    """Prices calls. `otelmw.cost` implements it."""
+
     def quote(self, ctx: Any, usage: Usage | None) -> float | None: ...
 
     def charge(self, ctx: Any) -> None: ...
@@ -54,7 +61,10 @@ class Pricing(Protocol):
 
 
 class Plan:
-    """The middleware, prices and telemetry of a call. It is sealed by its first call."""
+    """The middleware, prices, telemetry and accepted gaps of a call.
+
+    A pipeline has one plan. Others are made of those, which are their `parts`, outermost first.
+    """
 
     def __init__(
         self,
@@ -63,21 +73,53 @@ class Plan:
         control_flow: Callable[[BaseException], Outcome | None],
         captures: bool,
         parts: tuple[Plan, ...] = (),
+        unguarded: Iterable[str] = (),
     ) -> None:
         self.observer = observer
         self.pricing = pricing
         self.control_flow = control_flow
         self.captures = captures
         self.parts = parts or (self,)
-        self.own: list[Middleware] = []
-        self.sealed = False
+        self.unguarded = Globs(unguarded, "unguarded")
         self.routes: dict[Hashable, tuple[Chain, Probe]] = {}
+        # The rest is used only on a pipeline's own plan.
+        self.own: list[Middleware] = []
+        #: No middleware can be added after the first call.
+        self.sealed = False
+        #: The runs, models, tools and parameters that the pipeline has been shown.
+        self.names: set[tuple[str, str]] = set()
+
+    def __deepcopy__(self, memo: object) -> Plan:
+        return self  # hosts copy agents and tools, and the copies must stay guarded
 
     @property
     def middleware(self) -> list[Middleware]:
         if len(self.parts) == 1:
-            return self.own
+            return self.parts[0].own
         return [member for part in self.parts for member in part.own]
+
+    @property
+    def known_names(self) -> set[tuple[str, str]]:
+        return set().union(*(part.names for part in self.parts))
+
+    def note_names(self, names: Iterable[tuple[str, str]]) -> None:
+        if len(noted := self.parts[-1].names) < _MAX_NAMES:
+            noted.update(names)
+
+    def accepts(self, layer: str, name: str) -> bool:
+        """Whether `unguarded=` names this gap, with or without its layer."""
+        return name in self.unguarded or f"{layer}:{name}" in self.unguarded
+
+    def accepting(self, unguarded: Iterable[str]) -> Plan:
+        """This plan, with more gaps accepted."""
+        if unguarded == ():
+            return self
+        patterns = {*self.unguarded.patterns, *Globs(unguarded, "unguarded").patterns}
+        return _combined(self.parts, self.observer, frozenset(patterns))
+
+    def covers(self, other: Plan) -> bool:
+        """Whether all of `other`'s pipelines are part of this plan."""
+        return other is self or all(part in self.parts for part in other.parts)
 
     def new_route(self, key: Hashable, ctx: Context) -> tuple[Chain, Probe]:
         """Work out, once, the middleware and telemetry of all calls like this one."""
@@ -85,20 +127,33 @@ class Plan:
             part.sealed = True
         if len(self.routes) >= _MAX_ROUTES:
             self.routes.clear()
-        applying = (one for one in self.middleware if one.applies_to(ctx.layer, ctx.name))
-        route = self.routes[key] = Chain(applying, ctx.layer), self.observer.probe(ctx)
+        chain = Chain(self.steps_for(ctx, self.middleware), ctx.layer)
+        route = self.routes[key] = chain, self.observer.probe(ctx)
         return route
 
-    def around(self, inner: Plan, observer: Observer) -> Plan:
-        """Both plans at once, this one outermost, recorded by `observer`."""
-        parts = tuple(dict.fromkeys(self.parts + inner.parts))
-        return parts[0] if len(parts) == 1 else _merged(parts, observer)
+    def steps_for(self, ctx: Context, middleware: Iterable[Middleware]) -> list[Middleware]:
+        """What each of `middleware` applies to this call."""
+        every = list(middleware)
+        applying = [one for one in every if one.applies_to(ctx.layer, ctx.name)]
+        if ctx._engine.by_unwrapped_client and ctx.operation != "chat":
+            applying = list(filter(None, (one.for_library_call(ctx.name) for one in applying)))
+        return [*misspelt_guards(every, ctx), *applying]
+
+
+@functools.lru_cache(maxsize=1024)
+def joined(outer: Plan, inner: Plan, observer: Observer | None = None) -> Plan:
+    """Both plans at once. Unless `observer` is given, the inner one's records the call."""
+    parts = tuple(dict.fromkeys(outer.parts + inner.parts))
+    patterns = frozenset(outer.unguarded.patterns + inner.unguarded.patterns)
+    return _combined(parts, observer or inner.observer, patterns)
 
 
 @functools.lru_cache(maxsize=256)
-def _merged(parts: tuple[Plan, ...], observer: Observer) -> Plan:
+def _combined(parts: tuple[Plan, ...], observer: Observer, unguarded: frozenset[str]) -> Plan:
+    if len(parts) == 1 and not unguarded:
+        return parts[0]
     pricing = parts[0].pricing
     for part in parts[1:]:
         pricing = pricing.merged(part.pricing)
     captures = all(part.captures for part in parts)
-    return Plan(observer, pricing, parts[0].control_flow, captures, parts)
+    return Plan(observer, pricing, parts[0].control_flow, captures, parts, sorted(unguarded))

@@ -12,13 +12,11 @@ from contextlib import contextmanager
 from contextvars import ContextVar, copy_context
 from dataclasses import dataclass, field
 from types import MappingProxyType
-from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar, cast
+from typing import Any, ParamSpec, TypeVar, cast
 
 from otelmw.core.middleware import Middleware, MiddlewareLike, as_middleware
+from otelmw.core.scope import CURRENT
 from otelmw.core.text import exportable
-
-if TYPE_CHECKING:
-    from otelmw.core.context import Context
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -61,7 +59,6 @@ class Request:
 
 NO_REQUEST = Request(Identity(), None, None, _NOTHING, _NOTHING, (), None)
 REQUEST: ContextVar[Request] = ContextVar("otelmw.request", default=NO_REQUEST)
-CURRENT: ContextVar[Context | None] = ContextVar("otelmw.call", default=None)
 
 
 # Not the shared generator, which applications seed, nor `os.urandom`, which drops the GIL.
@@ -72,11 +69,6 @@ if hasattr(os, "register_at_fork"):
 
 def new_correlation_id() -> str:
     return _ids.randbytes(16).hex()
-
-
-def current() -> Context | None:
-    """The context of the innermost run, model call or tool call, or None outside any."""
-    return CURRENT.get()
 
 
 @contextmanager

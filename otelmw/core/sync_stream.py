@@ -10,13 +10,13 @@ from typing import Any, Self, TypeVar
 
 from otelmw.core import abandoned, onion
 from otelmw.core.context import Context
-from otelmw.core.flow import Flow
+from otelmw.core.stream_base import StreamBase
 from otelmw.core.waiting import Worker, park
 
 C = TypeVar("C", bound=Context)
 
 
-class _SyncFlow(Flow):
+class _SyncDriver(StreamBase):
     onion: Coroutine[Any, Any, Any] | None = None
     started = False
     returned: Any = None
@@ -61,7 +61,7 @@ class _SyncFlow(Flow):
         source: Any = None
         try:
             source = iter(self.worker.call(ctx.deadline, self.inside, self.open_source, ctx))
-            if ctx.chain.holds_stream:
+            if ctx._engine.chain.holds_stream:
                 return self._read_all(source)
             self.lent = source
             ending = await park()
@@ -92,6 +92,7 @@ class Stream(Generator[Any, Any, Any]):
     """The chunks of `open_source(ctx)`, as one call that starts at `start()` or the first read.
 
     `close` is called after each attempt, to release what the source's own `close` would not.
+    `convert` makes a chunk of a middleware's answer.
     """
 
     def __init__(
@@ -100,38 +101,39 @@ class Stream(Generator[Any, Any, Any]):
         open_source: Callable[[C], Iterable[Any]],
         *,
         close: Callable[[], object] | None = None,
+        convert: Callable[[Any], Any] = lambda answer: answer,
     ) -> None:
-        self._flow = _SyncFlow(ctx, open_source, close)
+        self._driver = _SyncDriver(ctx, open_source, close, convert)
 
     def start(self) -> Self:
         """Run the call until its source is open. A refusal is raised here."""
-        if not self._flow.started:
-            self._flow.start()
+        if not self._driver.started:
+            self._driver.start()
         return self
 
     def __next__(self, step: Callable[[Any], Any] = next) -> Any:
-        flow = self._flow
-        ctx = flow.ctx
-        while (source := flow.lent) is not None:
+        driver = self._driver
+        ctx = driver.ctx
+        while (source := driver.lent) is not None:
             try:
                 if ctx.deadline is None:
-                    chunk = flow.inside(step, source)
+                    chunk = driver.inside(step, source)
                 else:
-                    chunk = flow.worker.call(ctx.deadline, flow.inside, step, source)
+                    chunk = driver.worker.call(ctx.deadline, driver.inside, step, source)
             except BaseException as error:  # noqa: BLE001 - the onion raises it again
                 ending = error
             else:
-                if ctx.tree.abort is None:
-                    flow.see(chunk)
+                if ctx._engine.tree.abort is None:
+                    driver.see(chunk)
                     return chunk
-                ending = ctx.tree.abort
-            flow.resume(ending)
+                ending = ctx._engine.tree.abort
+            driver.resume(ending)
             step = next
-        if not flow.started:
+        if not driver.started:
             return self.start().__next__(step)
-        for chunk in flow.replay():
+        for chunk in driver.replay():
             return chunk
-        returned, flow.returned = flow.returned, None
+        returned, driver.returned = driver.returned, None
         raise StopIteration(returned)
 
     def send(self, value: Any) -> Any:
@@ -139,14 +141,14 @@ class Stream(Generator[Any, Any, Any]):
 
     def throw(self, kind: Any, error: Any = None, traceback: Any = None) -> Any:
         thrown = kind if error is None else error
-        if self._flow.lent is None:
+        if self._driver.lent is None:
             self.close()
             raise thrown
         return self.__next__(lambda source: source.throw(thrown))
 
     def close(self) -> None:
-        self._flow.close()
+        self._driver.close()
 
     def __del__(self) -> None:
-        if self._flow.onion is not None:
-            abandoned.abandon(self._flow.close)
+        if self._driver.onion is not None:
+            abandoned.abandon(self._driver.close)

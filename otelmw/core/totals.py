@@ -2,24 +2,18 @@
 
 from __future__ import annotations
 
-import os
-import threading
 from typing import TYPE_CHECKING, NamedTuple
 
-if TYPE_CHECKING:
-    from otelmw.core.context import Context
-    from otelmw.core.usage import Usage
+from otelmw.core.locks import shared_lock
 
-# Guards every running total, metrics included. Re-entrant, because garbage collection can end a
-# call while it is held; taken around a fork, so that no child inherits it locked.
-tally = threading.RLock()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(
-        before=tally.acquire, after_in_parent=tally.release, after_in_child=tally.release
-    )
+if TYPE_CHECKING:
+    from otelmw.core.context import AgentContext, Context
+    from otelmw.core.usage import Usage
 
 
 class Bill(NamedTuple):
+    """What one attempt used."""
+
     usage: Usage | None
     cost: float | None
     unpriced: str | None
@@ -35,6 +29,7 @@ def take_bill(ctx: Context) -> Bill:
 
 
 def add_bill(ctx: Context, bill: Bill | Context) -> None:
+    """Add the figures of an earlier attempt, or of an inner wrapper, to the call's own."""
     if bill.usage is not None:
         ctx.usage = bill.usage if ctx.usage is None else ctx.usage + bill.usage
     if bill.cost is not None:
@@ -43,10 +38,10 @@ def add_bill(ctx: Context, bill: Bill | Context) -> None:
     ctx.executed = ctx.executed or bill.executed
 
 
-def add_to_runs(ctx: Context, run: Context | None) -> None:
+def add_to_runs(ctx: Context, run: AgentContext | None) -> None:
     """Count a finished model or tool call in `run`, and in every run above that."""
     usage, cost = ctx.usage, ctx.cost
-    with tally:
+    with shared_lock:
         while run is not None:
             if ctx.layer == "tool":
                 run.tool_calls += 1
@@ -58,4 +53,4 @@ def add_to_runs(ctx: Context, run: Context | None) -> None:
                     run.unpriced_calls += 1
             if cost is not None:
                 run.cost = (run.cost or 0.0) + cost
-            run = run.caller
+            run = run._engine.caller

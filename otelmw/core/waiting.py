@@ -46,7 +46,7 @@ def park() -> Generator[object, Any, Any]:
 
 
 async def sleep(ctx: Context, seconds: float) -> None:
-    if ctx.is_async:
+    if ctx._engine.is_async:
         await asyncio.sleep(seconds)
     elif ctx.deadline is None or time.monotonic() + seconds < ctx.deadline:
         time.sleep(max(seconds, 0))
@@ -58,20 +58,24 @@ async def sleep(ctx: Context, seconds: float) -> None:
 async def wait(ctx: Context, work: Any) -> Any:
     if isinstance(work, futures.Future):
         # Shielded, so that work such as a settlement is done even if the call is cancelled.
-        return await asyncio.shield(asyncio.wrap_future(work)) if ctx.is_async else work.result()
+        return (
+            await asyncio.shield(asyncio.wrap_future(work))
+            if ctx._engine.is_async
+            else work.result()
+        )
     if not inspect.isawaitable(work):
         return work
-    return await work if ctx.is_async else block_on(work, ctx.deadline)
+    return await work if ctx._engine.is_async else block_on(work, ctx.deadline)
 
 
 async def within(ctx: Context, seconds: float, call_next: CallNext) -> None:
     outer = ctx.deadline
     ctx.deadline = min(time.monotonic() + seconds, outer or float("inf"))
     try:
-        await (cancelling_after(seconds, call_next) if ctx.is_async else call_next())
+        await (cancelling_after(seconds, call_next) if ctx._engine.is_async else call_next())
     finally:
         # Work that was abandoned keeps its deadline, so that it can start no further call.
-        if time.monotonic() < ctx.deadline or ctx.chain.repeats:
+        if time.monotonic() < ctx.deadline or ctx._engine.chain.repeats:
             ctx.deadline = outer
 
 

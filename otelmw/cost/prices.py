@@ -17,6 +17,7 @@ _MAX_CACHED = 1024
 _MAX_NAME = 512
 _SNAPSHOT = re.compile(r"[-@](\d{4}-\d\d-\d\d|\d{8}|\d{4}|latest)$")
 
+_TIERS = ("flex", "priority")
 # Provider, request model, response model, service tier, speed, and minutes since the epoch.
 _Key = tuple[str, str, str | None, str | None, str | None, float]
 
@@ -55,11 +56,20 @@ class PriceBook:
         self._cache: dict[_Key, Rates] = {}
 
     def cost(
-        self, provider: str, model: str, usage: Usage, response_model: str | None = None
+        self,
+        provider: str,
+        model: str,
+        usage: Usage,
+        response_model: str | None = None,
+        asked_tier: object = None,
     ) -> float | None:
-        """Return what one call costs in USD, or None if that is unknown."""
+        """Return what one call costs in USD, or None if that is unknown.
+
+        `asked_tier` counts if the reply does not say which tier billed it. `auto` names none.
+        """
+        tier = usage.service_tier or (str(asked_tier) if asked_tier in _TIERS else None)
         # Dated and off-peak prices change on the minute, so rates hold for the rest of this one.
-        key = provider, model, response_model, usage.service_tier, usage.speed, time.time() // 60
+        key = provider, model, response_model, tier, usage.speed, time.time() // 60
         return (self._cache.get(key) or self._look_up(key)).cost(usage)
 
     def _look_up(self, key: _Key) -> Rates:

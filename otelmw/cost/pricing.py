@@ -59,8 +59,8 @@ class Pricing:
     def quote(self, ctx: Any, usage: Usage | None) -> float | None:
         if ctx.layer != "tool":
             return None if usage is None else self._book.cost(ctx.provider, ctx.name, usage)
-        price = ctx.price
-        if price is None and ctx.definition is None:
+        price = ctx._engine.price
+        if price is None and ctx._engine.definition is None:
             price = self._declared.get(ctx.name)
         if price is None and self._patterns:
             price = self._listed(ctx.name)
@@ -70,19 +70,19 @@ class Pricing:
         if not ctx.executed:
             return
         if ctx.layer == "model":
-            if ctx.nested is None or not _passes_on(ctx, ctx.nested):
+            if ctx._engine.nested is None or not _passes_on(ctx, ctx._engine.nested):
                 self._charge_model(ctx)
         elif ctx.layer == "tool":
             if (given := ctx.cost) is not None:
                 ctx.cost = None  # cleared first, so that a bad figure is never left standing
                 ctx.cost = checked_amount("cost", given)
-            elif (ctx.price is not None or self._prices_tools) and ctx.outcome != "paused":
+            elif (ctx._engine.price is not None or self._prices_tools) and ctx.outcome != "paused":
                 ctx.cost = self.quote(ctx, None)  # a paused call is charged when it resumes
 
     def _charge_model(self, ctx: ModelContext) -> None:
         cost, usage, partly_unpriced = ctx.cost, ctx.usage, ctx.unpriced
         ctx.cost, ctx.usage, ctx.unpriced = None, None, "no_usage"  # stands if what follows raises
-        reply = read_reply(ctx.result) if ctx.reader is None else ctx.reader.reply
+        reply = read_reply(ctx.result) if ctx._engine.reader is None else ctx._engine.reader.reply
         if reply is not None:
             ctx.response_id = ctx.response_id or reply.id
             ctx.response_model = ctx.response_model or reply.model
@@ -94,9 +94,10 @@ class Pricing:
         if cost is not None:
             ctx.cost, ctx.unpriced = checked_amount("cost", cost), partly_unpriced
         elif usage is not None:
-            ctx.cost = self._book.cost(ctx.provider, ctx.name, usage, ctx.response_model)
+            tier = ctx.options.get("service_tier")
+            ctx.cost = self._book.cost(ctx.provider, ctx.name, usage, ctx.response_model, tier)
             ctx.unpriced = "unknown_model" if ctx.cost is None else None
-        elif ctx.first_chunk is None and http_status(ctx.error):
+        elif ctx._engine.first_chunk is None and http_status(ctx.error):
             ctx.unpriced = None  # providers do not bill a request that they turn away
 
     def _find_listed(self, name: str) -> ToolCost | None:

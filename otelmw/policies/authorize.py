@@ -1,11 +1,11 @@
 """Denies a tool call unless the caller's roles and a rule allow it."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from functools import lru_cache
 
 from otelmw.core.context import ToolContext
 from otelmw.core.globs import Globs
-from otelmw.core.middleware import CallNext
+from otelmw.core.middleware import CallNext, NameOption
 from otelmw.core.signals import Denied
 from otelmw.policies.base import Guard, Rule, objection, require_function
 
@@ -37,8 +37,16 @@ class Authorize(Guard):
         self._may_call = lru_cache(maxsize=4096)(self._is_granted)
         self.judges_arguments = rule is not None
 
+    def name_options(self) -> Iterator[NameOption]:
+        yield from super().name_options()
+        yield NameOption("disabled", self._disabled.patterns)
+        for role, tools in (self._roles or {}).items():
+            yield NameOption(f"roles[{role!r}]", tools.patterns, grants=True)
+
     async def process(self, ctx: ToolContext, call_next: CallNext) -> None:
-        if self._rule is not None or not self._may_call(ctx.request.identity.roles, ctx.name):
+        if self._rule is not None or not self._may_call(
+            ctx._engine.request.identity.roles, ctx.name
+        ):
             await self.judge(ctx)
         await call_next()
 

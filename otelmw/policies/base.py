@@ -57,17 +57,17 @@ class RefusingPolicy(Policy):
         except Verdict as verdict:
             ctx.would_refuse(self.policy_name, verdict.reason)
         except Exception as error:  # noqa: BLE001 - a policy on trial must not end the run
-            pauses = isinstance(error, Pause) or ctx.plan.control_flow(error) == "paused"
+            pauses = isinstance(error, Pause) or ctx._engine.plan.control_flow(error) == "paused"
             ctx.would_refuse(self.policy_name, "paused" if pauses else "aborted")
 
     def watch_stream(self, ctx: Context) -> None:
         """A policy on trial holds no stream, so it has the chunks kept as they pass."""
         if ctx.streaming and not self.enforce:
-            ctx.chunks = []
+            ctx._engine.chunks = []
 
     def output(self, ctx: Context) -> Any:
         """The call's result, or the chunks that `watch_stream` had kept."""
-        return ctx.chunks if ctx.result is None and not self.enforce else ctx.result
+        return ctx._engine.chunks if ctx.result is None and not self.enforce else ctx.result
 
 
 class Guard(RefusingPolicy):

@@ -1,12 +1,14 @@
 """Ties tool arguments to the verified caller, so that a model cannot choose whom it acts for."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from operator import attrgetter
 from typing import Any
 
 from otelmw.core.context import ToolContext
+from otelmw.core.middleware import NameOption
 from otelmw.core.signals import Denied
 from otelmw.policies.base import Guard
+from otelmw.policies.nested_fields import nested_fields
 
 Source = Callable[[ToolContext], object]
 
@@ -15,7 +17,7 @@ class BindIdentity(Guard):
     """Fills each named argument from identity if it is absent, and denies a different value.
 
     Each keyword is a tool's parameter. Its value is "tenant", "user", "claims.NAME", or a
-    function of the context.
+    function of the context. A field of that name inside another argument is checked too.
     """
 
     layers = frozenset({"tool"})
@@ -32,10 +34,22 @@ class BindIdentity(Guard):
         if enforce:
             self.needs |= {"rewrite"}
 
+    def name_options(self) -> Iterator[NameOption]:
+        yield from super().name_options()
+        yield NameOption("argument", tuple(self._sources), names_parameters=True)
+
     async def examine(self, ctx: ToolContext) -> None:
+        nested = list(nested_fields(ctx, self._sources.keys()))
         for name, source in self._sources.items():
-            if name in ctx.arguments or self._takes(ctx, name):
-                self._bind(ctx, name, await ctx.wait(source(ctx)))
+            given = [value for field, value in nested if field == name]
+            is_own = name in ctx.arguments or self._takes(ctx, name)
+            if not (is_own or given):
+                continue
+            trusted = await ctx.wait(source(ctx))
+            _check(name, trusted, [ctx.arguments.get(name), *given])
+            if is_own and self.enforce:
+                ctx.arguments = {**ctx.arguments, name: trusted}
+                ctx.state.setdefault(BindIdentity, {})[name] = trusted
 
     def _takes(self, ctx: ToolContext, name: str) -> bool:
         schema = ctx.schema
@@ -45,15 +59,13 @@ class BindIdentity(Guard):
         takes_any = schema is None or bool(schema.get("additionalProperties"))
         return takes_any and self.name_patterns is not None
 
-    def _bind(self, ctx: ToolContext, name: str, trusted: Any) -> None:
-        if trusted is None or trusted == "":
-            raise Denied("no_identity", f"The caller's identity has no value for {name}.")
-        given = ctx.arguments.get(name)
+
+def _check(name: str, trusted: object, values: list[object]) -> None:
+    if trusted is None or trusted == "":
+        raise Denied("no_identity", f"The caller's identity has no value for {name}.")
+    for given in values:
         if given is not None and (type(given) is not type(trusted) or given != trusted):
             raise Denied("identity_mismatch", f"{name} is set by the application; leave it out.")
-        if self.enforce:
-            ctx.arguments = {**ctx.arguments, name: trusted}
-            ctx.state.setdefault(BindIdentity, {})[name] = trusted
 
 
 def bound_arguments(ctx: ToolContext) -> dict[str, Any]:

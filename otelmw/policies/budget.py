@@ -11,10 +11,11 @@ from math import inf
 from time import monotonic
 from typing import get_args
 
-from otelmw.core import twins
+from otelmw.core import rewrapped
 from otelmw.core.context import Context
-from otelmw.core.middleware import CallNext
-from otelmw.core.request import CURRENT, REQUEST, Request
+from otelmw.core.middleware import CallNext, Middleware
+from otelmw.core.request import REQUEST, Request
+from otelmw.core.scope import CURRENT
 from otelmw.core.signals import Denied, Layer
 from otelmw.core.usage import checked_amount
 from otelmw.policies.base import checked_count
@@ -92,13 +93,16 @@ class Budget(StoredLimit):
         label = (("budget", self._meter.unit, period), *self._label)
         return open_ledger(store, label, period, float(hold_seconds))
 
+    def for_library_call(self, model: str) -> Middleware:
+        return self  # whoever makes a call, its cost is spent
+
     async def process(self, ctx: Context, call_next: CallNext, key: Key | None = None) -> None:
         if key is None:
             key = self._scope.key(ctx)
             if self._by_agent:
                 for above in self._scope.keys_of_callers(ctx, key):
                     call_next = partial(self.process, ctx, call_next, above)
-        ledger = self._shared or self._local_ledger(ctx.caller, ctx.request)
+        ledger = self._shared or self._local_ledger(ctx._engine.caller, ctx._engine.request)
         if ledger is None or (not all(key) and self._scope.lacks(key)):
             self.refuse(ctx, unkeyed(self._scope.lacks(key) or self._scope.alone))
             return await call_next()
@@ -109,7 +113,7 @@ class Budget(StoredLimit):
                 raise
             ctx.would_refuse(self.policy_name, error.reason if type(error) is Denied else "aborted")
             amount = 0
-        cap = self._overrides.get(ctx.request.identity.tenant, self._cap)
+        cap = self._overrides.get(ctx._engine.request.identity.tenant, self._cap)
         short, hold = ledger.reserve(ctx, key, amount, cap, not self.enforce)
         may_wait = True
         try:
@@ -121,7 +125,7 @@ class Budget(StoredLimit):
             raise
         finally:
             cost = self._meter.charge(ctx, amount) if (amount or ctx.cost) and ctx.executed else 0
-            if ctx.twins and ctx.layer == "model" and ctx.outcome == "ok":
+            if ctx._engine.inner and ctx.layer == "model" and ctx.outcome == "ok":
                 self._settle_after_streams(ctx, partial(ledger.settle, hold), amount, cost)
             elif (settled := ledger.settle(hold, cost)) and may_wait and _has_time(ctx):
                 await ctx.wait(settled)
@@ -130,9 +134,9 @@ class Budget(StoredLimit):
         self, ctx: Context, settle: Callable[[int], object], reserved: int, cost: int
     ) -> None:
         """The attempt returned a wrapped client's stream, whose usage is still to come."""
-        streams, so_far = ctx.twins, cost if ctx.usage else 0
+        streams, so_far = ctx._engine.inner, cost if ctx.usage else 0
         charges = (self._meter.charge(stream, reserved) for stream in streams if stream.executed)
-        twins.when_ended(ctx, lambda: settle(so_far + sum(charges)))
+        rewrapped.when_inner_ended(ctx, lambda: settle(so_far + sum(charges)))
 
     def _local_ledger(self, run: Context | None, request: Request) -> Ledger | None:
         if self._local == "run":
@@ -178,7 +182,7 @@ class Budget(StoredLimit):
             if name not in self._scope.fields or not isinstance(value, str):
                 fields = ", ".join(self._scope.fields) or "no names"
                 raise TypeError(f"this budget's balance takes {fields}, not {name}={value!r}")
-        request = REQUEST.get() if ctx is None else ctx.request
+        request = REQUEST.get() if ctx is None else ctx._engine.request
         ctx = ctx or CURRENT.get()
         known = {"tenant": request.identity.tenant, "user": request.identity.user}
         known |= {"agent": ctx.agent, ctx.layer: ctx.name, **names} if ctx else names

@@ -7,9 +7,9 @@ import json
 from collections.abc import Iterable, Mapping
 
 from otelmw.core.context import Context, ToolContext
+from otelmw.core.locks import shared_lock
 from otelmw.core.middleware import CallNext
 from otelmw.core.signals import Denied, Layer
-from otelmw.core.totals import tally
 from otelmw.policies.base import RefusingPolicy, checked_count
 from otelmw.policies.scopes import by_tenant, run_share, unkeyed, will_resume
 
@@ -46,7 +46,7 @@ class CallLimit(RefusingPolicy):
     async def process(self, ctx: Context, call_next: CallNext) -> None:
         if ctx.attempts:  # a retry of a call that has been counted
             return await call_next()
-        if (run := ctx.caller) is None:
+        if (run := ctx._engine.caller) is None:
             self.refuse(ctx, unkeyed("run"))
             return await call_next()
         counts: Counts = run.state.get(self) or run_share(self, run, dict)
@@ -57,7 +57,7 @@ class CallLimit(RefusingPolicy):
             await call_next()
         finally:
             if reached is None and will_resume(ctx):
-                with tally:
+                with shared_lock:
                     for key in caps:
                         counts[key] -= 1
 
@@ -73,7 +73,7 @@ class CallLimit(RefusingPolicy):
 
 def _take(counts: Counts, caps: Counts) -> str | bytes | None:
     """Add one to each count, or else to none and name the one that is at its cap."""
-    with tally:
+    with shared_lock:
         for key, cap in caps.items():
             if counts.get(key, 0) >= cap:
                 return key

@@ -8,8 +8,8 @@ from typing import Any
 
 from otelmw.core import outcomes
 from otelmw.core.context import Context, ToolContext
-from otelmw.core.middleware import CallNext
-from otelmw.core.signals import Denied, Signal
+from otelmw.core.middleware import Ability, CallNext
+from otelmw.core.signals import Denied, Layer, Signal
 from otelmw.policies.base import (
     TOOLS_AND_MODELS,
     Layers,
@@ -52,22 +52,25 @@ class CircuitBreaker(RefusingPolicy):
     ) -> None:
         super().__init__(only=only, enforce=enforce)
         require_function("fallback", fallback, "the tool's arguments")
-        default: Layers = TOOLS_AND_MODELS if fallback is None else "tool"
+        # `only` may name a model, whose circuit must open though a fallback cannot answer for it.
+        default: Layers = TOOLS_AND_MODELS if fallback is None or only is not None else "tool"
         self.layers = checked_layers(default if layer is None else layer)
-        if fallback is not None and self.layers != {"tool"}:
+        if fallback is not None and layer is not None and self.layers != {"tool"}:
             raise ValueError("a fallback is a tool, so it needs layer='tool'")
         self._threshold = checked_count("failures", failures)
         self._rest = checked_seconds("reset_after", reset_after)
         self._errors = None if on is None else checked_errors(on)
         self._fallback = None if fallback is None else Tool(fallback)
-        if enforce and fallback is not None:
-            self.needs |= {"replace"}
         # Only what is failing has an entry. Re-entrant, as garbage collection can end a call.
         self._circuits: dict[Hashable, _Circuit] = {}
         self._lock = threading.RLock()
 
+    def needs_at(self, layer: Layer) -> frozenset[Ability]:
+        answers = self.enforce and self._fallback is not None and layer == "tool"
+        return self.needs | {"replace"} if answers else self.needs
+
     async def process(self, ctx: Context, call_next: CallNext) -> None:
-        if self._fallback is not None and ctx.definition is self._fallback:
+        if self._fallback is not None and ctx._engine.definition is self._fallback:
             return await call_next()
         key = ctx.layer, ctx.provider, ctx.name
         if key in self._circuits and (wait := self._wait(key, ctx)) is not None:
@@ -128,9 +131,9 @@ class CircuitBreaker(RefusingPolicy):
 
 
 async def _answer_with(fallback: Tool, ctx: ToolContext) -> None:
-    call = fallback.requested(ctx.plan, ctx.arguments, ctx.call_id)
+    call = fallback.requested(ctx._engine.plan, ctx.arguments, ctx.call_id)
     try:
-        ctx.result = await fallback.run(call, ctx.is_async)
+        ctx.result = await fallback.run(call, ctx._engine.is_async)
     except Exception as error:
         ctx.executed = call.executed  # the model must hear that there may have been an effect
         if not isinstance(error, Signal):

@@ -27,7 +27,11 @@ def checked_errors(on: Any) -> tuple[type[Exception], ...]:
 
 def has_failed(ctx: Context) -> bool:
     """The operation failed by itself: it was not refused, paused, cancelled or aborted."""
-    return ctx.outcome == "failed" and ctx.latched is None and not isinstance(ctx.error, Refusal)
+    return (
+        ctx.outcome == "failed"
+        and ctx._engine.latched is None
+        and not isinstance(ctx.error, Refusal)
+    )
 
 
 def original(error: BaseException) -> BaseException:

@@ -53,7 +53,7 @@ class RateLimit(StoredLimit):
         if not all(key) and (field := self._scope.lacks(key)):
             self.refuse(ctx, unkeyed(field))
             return await call_next()
-        rate = self._overrides.get(ctx.request.identity.tenant, self._rate)
+        rate = self._overrides.get(ctx._engine.request.identity.tenant, self._rate)
         keys = (key, *self._scope.keys_of_callers(ctx, key)) if self._charges_callers else (key,)
         tickets, admitted = [], False
         try:

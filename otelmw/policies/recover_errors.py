@@ -32,7 +32,11 @@ class RecoverErrors(Policy):
         try:
             await call_next()
         except self._errors as error:
-            if ctx.outcome != "failed" or ctx.latched is not None or isinstance(error, Recovered):
+            if (
+                ctx.outcome != "failed"
+                or ctx._engine.latched is not None
+                or isinstance(error, Recovered)
+            ):
                 raise
             message = error.message if isinstance(error, Verdict) else ""
             raise Recovered(ctx.reason or "tool_error", message or self._message) from error

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import copy
 import re
 from collections.abc import Callable, Iterable
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal
 
 from otelmw.core.context import Context, ToolContext
-from otelmw.core.middleware import Ability, CallNext
+from otelmw.core.middleware import Ability, CallNext, Middleware
 from otelmw.core.signals import Denied, Failed, Layer, Refusal, Rejected, Verdict
 from otelmw.policies.base import RefusingPolicy
 from otelmw.policies.bind_identity import bound_arguments
@@ -64,6 +66,16 @@ class Redact(RefusingPolicy):
         self.changes_arguments = self._masks and "tool" in self._before
         self.judges_arguments = action == "refuse" and "tool" in self._before
         self.judges_prompts = enforce and "model" in self._before
+
+    def for_library_call(self, model: str) -> Middleware | None:
+        return self._refusing if "model" in self._before else None
+
+    @cached_property
+    def _refusing(self) -> Redact:
+        """This policy as it judges a library's input. A mask would spoil what that stores."""
+        refusing = copy.copy(self)
+        refusing._masks, refusing._after = False, frozenset()
+        return refusing
 
     def holds_stream_at(self, layer: Layer) -> bool:
         return self.enforce and layer in self._after
@@ -132,8 +144,8 @@ class Redact(RefusingPolicy):
         masked = self._masked_copy(error)
         if not isinstance(error, Verdict) and self._leaks(masked):
             masked = Failed(type(error).__name__)  # its text comes from where no mask reaches
-        if ctx.latched is error:
-            ctx.latched = masked
+        if ctx._engine.latched is error:
+            ctx._engine.latched = masked
         ctx.error = masked
         return masked.with_traceback(error.__traceback__)
 

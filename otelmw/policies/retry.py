@@ -96,7 +96,7 @@ class Retry(Policy):
 
     def _pause(self, ctx: Context, attempt: int, failure: object, latest: float) -> float | None:
         """The wait before the next attempt, or None if there may be none."""
-        if attempt == self._attempts or ctx.released:
+        if attempt == self._attempts or ctx._engine.released:
             return None
         ceiling = min(self._backoff * 2.0 ** min(attempt - 1, 64), self._max_backoff)
         share = _jitter.uniform(0, 0.5)

@@ -15,8 +15,8 @@ from otelmw.policies.stores.contract import Key
 T = TypeVar("T")
 
 _PATHS = {
-    "tenant": "request.identity.tenant",
-    "user": "request.identity.user",
+    "tenant": "_engine.request.identity.tenant",
+    "user": "_engine.request.identity.user",
     "agent": "agent",
     "tool": "name",
     "model": "name",
@@ -82,7 +82,7 @@ def will_resume(ctx: Context) -> bool:
 def run_share(policy: Middleware, run: Context, make: Callable[[], T]) -> T:
     """The policy's count for this run, shared with the outermost run that the policy guards."""
     owner = run
-    if run.caller is not None:
+    if run._engine.caller is not None:
         runs = [call for call in lineage(run) if call.layer == "agent"]
         guarded = [call for call in runs if policy in _policies_of(call)]
         owner = (guarded or runs)[-1].run or run
@@ -92,7 +92,8 @@ def run_share(policy: Middleware, run: Context, make: Callable[[], T]) -> T:
 
 
 def _policies_of(run: Context) -> list[Middleware]:
-    return [member for call in (run, *run.twins) for member in call.plan.middleware]
+    wrappers = (run, *run._engine.inner)
+    return [member for each in wrappers for member in each._engine.plan.middleware]
 
 
 def by_tenant(

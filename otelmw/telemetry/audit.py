@@ -39,7 +39,7 @@ class Audit:
         ]
 
     def write(self, ctx: Context) -> None:
-        span = (ctx.span or INVALID_SPAN).get_span_context()
+        span = (ctx._engine.span or INVALID_SPAN).get_span_context()
         line = _encode(self._record(ctx, span))
         # Made directly, since `logger.log` would search the stack for a caller.
         record = logger.makeRecord(logger.name, LEVELS[ctx.outcome], __file__, 0, line, (), None)
@@ -65,8 +65,10 @@ class Audit:
             "policy": ctx.policy,
             "reason": ctx.reason,
             "executed": ctx.executed,
-            "would_refuse": [{"policy": policy, "reason": why} for policy, why in ctx.unenforced],
-            "duration_seconds": round(ctx.duration, 6),
+            "would_refuse": [
+                {"policy": policy, "reason": why} for policy, why in ctx._engine.unenforced
+            ],
+            "duration_seconds": round(ctx._engine.duration, 6),
             # A run's cost repeats its calls', so it has its own key and `cost_usd` can be summed.
             "cost_usd": None if ctx.layer == "agent" else ctx.cost,
             "run_cost_usd": ctx.cost if ctx.layer == "agent" else None,

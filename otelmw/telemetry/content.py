@@ -23,17 +23,19 @@ _ROLES |= {"function_call": "assistant", "function_call_output": "tool"}
 
 
 def capture(ctx: Context) -> None:
-    if not ctx.span.is_recording():
+    if not ctx._engine.span.is_recording():
         return
     # The pipeline's own redactors too, since a call may be refused before it reaches them.
-    own = (getattr(member, "redactor", None) for member in ctx.plan.middleware)
+    own = (getattr(member, "redactor", None) for member in ctx._engine.plan.middleware)
     redactors: list[Redactor] = [*filter(None, own), _default_redactor()]
 
     def mask(value: Any) -> Any:
         return functools.reduce(lambda seen, redactor: redactor.redact(seen), redactors, value)
 
     result = ctx.result
-    if ctx.streaming and isinstance(chunks := ctx.chunks if result is None else result, list):
+    if ctx.streaming and isinstance(
+        chunks := ctx._engine.chunks if result is None else result, list
+    ):
         result = functools.reduce(lambda seen, each: each.chunks(seen), redactors, _plain(chunks))
         result = _joined(result)
     if isinstance(ctx, ToolContext):
@@ -43,13 +45,13 @@ def capture(ctx: Context) -> None:
             "gen_ai.input.messages": _messages(getattr(ctx, "messages", None), "user"),
             "gen_ai.output.messages": _messages(result, "assistant"),
         }
-    ctx.span.set_attributes(
+    ctx._engine.span.set_attributes(
         {key: excerpt(value, mask) for key, value in content.items() if value is not None}
     )
     if isinstance(error := ctx.error, Exception):
         message = excerpt(str(error), mask)
         details = {"exception.type": type(error).__name__, "exception.message": message}
-        ctx.span.add_event("exception", details)
+        ctx._engine.span.add_event("exception", details)
 
 
 def excerpt(

@@ -9,9 +9,9 @@ from weakref import WeakKeyDictionary
 from prometheus_client import REGISTRY, CollectorRegistry
 
 from otelmw.core.context import Context
+from otelmw.core.locks import shared_lock
 from otelmw.core.signals import LAYERS, OUTCOMES, Layer, Refusal
 from otelmw.core.text import exportable
-from otelmw.core.totals import tally
 from otelmw.telemetry.series import Family, SharedFamily
 
 OVERFLOW = "__overflow__"
@@ -45,16 +45,16 @@ class Site:
 
     def end(self, ctx: Any) -> None:
         self._leave()
-        with tally:
+        with shared_lock:
             self._calls[ctx.outcome].value += 1
             if ctx.executed:
-                self._duration.observe(ctx.duration, ctx.span)
+                self._duration.observe(ctx._engine.duration, ctx._engine.span)
             if self._tokens:
                 self._end_model(ctx)
-            if ctx.cost is not None and not ctx.is_run:
-                tenant = ctx.request.tenant_label
+            if ctx.cost is not None and not ctx._engine.is_run:
+                tenant = ctx._engine.request.tenant_label
                 (self._costs.get(tenant) or self._cost_series(ctx, tenant)).value += ctx.cost
-            if ctx.policy is not None or ctx.unenforced:
+            if ctx.policy is not None or ctx._engine.unenforced:
                 self._count_refusals(ctx)
 
     def _end_model(self, ctx: Context) -> None:
@@ -71,8 +71,10 @@ class Site:
             output.value += visible
         if ctx.unpriced:
             self._metrics.unpriced.get(self.provider, self.name, ctx.unpriced).value += 1
-        if ctx.first_chunk is not None:
-            self._metrics.first_chunk.get(*self._labels).observe(ctx.first_chunk, ctx.span)
+        if ctx._engine.first_chunk is not None:
+            self._metrics.first_chunk.get(*self._labels).observe(
+                ctx._engine.first_chunk, ctx._engine.span
+            )
 
     def _cost_series(self, ctx: Context, tenant: str) -> Any:
         tenant = self._metrics.tenant("cost", tenant, self)
@@ -83,13 +85,15 @@ class Site:
 
     def _count_refusals(self, ctx: Context) -> None:
         metrics = self._metrics
-        refusals = [(policy, reason, "false") for policy, reason in ctx.unenforced]
-        if ctx.policy is not None and isinstance(ctx.latched, Refusal):
-            refusals.append((ctx.policy, ctx.latched.reason, "true"))
+        refusals = [(policy, reason, "false") for policy, reason in ctx._engine.unenforced]
+        if ctx.policy is not None and isinstance(ctx._engine.latched, Refusal):
+            refusals.append((ctx.policy, ctx._engine.latched.reason, "true"))
         for policy, reason, enforced in refusals:
             if not metrics.admits("reasons", (self, policy, reason), 2 * metrics.max_names):
                 policy = reason = OVERFLOW
-            tenant = metrics.tenant("refusals", ctx.request.tenant_label, (self, policy, reason))
+            tenant = metrics.tenant(
+                "refusals", ctx._engine.request.tenant_label, (self, policy, reason)
+            )
             labels = _label(tenant), ctx.layer, self.name, _label(policy), _label(reason), enforced
             metrics.refusals.get(self.agent, *labels).value += 1
 
@@ -143,10 +147,10 @@ class Metrics:
 
     def site(self, ctx: Context) -> Site:
         layer, agent, provider = ctx.layer, ctx.agent, ctx.provider
-        name = ctx.name if ctx.known else UNKNOWN
+        name = ctx.name if ctx._engine.known else UNKNOWN
         # Agents and models have more series each than tools, and there are fewer of them.
         few = max(self.max_names // 5, 1)
-        with tally:
+        with shared_lock:
             if not self.admits(
                 layer, (agent, provider, name), self.max_names if layer == "tool" else few
             ):
@@ -158,13 +162,13 @@ class Metrics:
             return self._sites.get(key) or self._sites.setdefault(key, Site(self, *key))
 
     def declare(self, agent: str, tool: str) -> None:
-        with tally:
+        with shared_lock:
             if self.admits("declared", (agent, tool), self.detailed_tools):
                 for outcome in OUTCOMES:
                     self.calls["tool"].get(_label(agent), _label(tool), outcome)
 
     def fault(self, component: str) -> None:
-        with tally:
+        with shared_lock:
             self.errors.get(component).value += 1
 
     def tenant(self, family: str, tenant: str, series: object) -> str:
@@ -188,7 +192,7 @@ _by_registry: WeakKeyDictionary[CollectorRegistry, Metrics] = WeakKeyDictionary(
 def metrics_for(registry: CollectorRegistry | None, max_names: int = 1) -> Metrics:
     """The metrics of a registry, shared by all its pipelines under the largest of their limits."""
     registry = REGISTRY if registry is None else registry
-    with tally:
+    with shared_lock:
         metrics = _by_registry.get(registry)
         if metrics is None:
             if "PROMETHEUS_MULTIPROC_DIR" in os.environ:

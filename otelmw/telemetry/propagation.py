@@ -6,7 +6,8 @@ from contextlib import contextmanager
 
 from opentelemetry import context, trace
 
-from otelmw.core.request import CURRENT, REQUEST
+from otelmw.core.request import REQUEST
+from otelmw.core.scope import CURRENT
 
 CORRELATION_HEADER = "x-correlation-id"
 

@@ -61,7 +61,7 @@ class Recorder:
     def watch(self, ctx: Context) -> Callable[[Any], object]:
         if not isinstance(ctx, ModelContext):
             return lambda chunk: True
-        reader = ctx.reader = ReplyReader()
+        reader = ctx._engine.reader = ReplyReader()
         feed = reader.feed
 
         def read(chunk: Any) -> bool:
@@ -101,18 +101,18 @@ class _Probe:
     def attempted(self, ctx: Any) -> None:
         try:
             try:
-                if ctx.layer == "tool" and (ctx.result is not None or ctx.is_failure):
+                if ctx.layer == "tool" and (ctx.result is not None or ctx._engine.is_failure):
                     _judge_value(ctx)
             finally:
-                ctx.plan.pricing.charge(ctx)
-            if ctx.chain.repeats:
+                ctx._engine.plan.pricing.charge(ctx)
+            if ctx._engine.chain.repeats:
                 note_attempt(ctx)
         except Exception as error:  # noqa: BLE001
             self._recorder.fault(error)
 
     def end(self, ctx: Context) -> None:
         recorder = self._recorder
-        if ctx.captures:
+        if ctx._engine.captures:
             recorder.capture(ctx)
         try:
             try:
@@ -132,8 +132,8 @@ def _judge_value(ctx: ToolContext) -> None:
     if ctx.outcome != "ok" or ctx.streaming:
         return
     value = ctx.result
-    if ctx.is_failure is not None:
-        failed = ctx.is_failure(value)
+    if ctx._engine.is_failure is not None:
+        failed = ctx._engine.is_failure(value)
     else:
         fields = value if isinstance(value, dict) else getattr(value, "__dict__", None)
         failed = fields and (fields.get("isError") is True or fields.get("is_error") is True)

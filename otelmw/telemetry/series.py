@@ -81,7 +81,7 @@ class Buckets:
 
 
 class Family:
-    """All the series of one metric. Writers hold the `tally` lock."""
+    """All the series of one metric. Writers hold the `shared_lock` lock."""
 
     def __init__(
         self, kind: Kind, name: str, about: str, labels: str, bounds: Sequence[float] = ()

@@ -36,7 +36,7 @@ def start_span(tracer: Tracer, ctx: Context, template: Template) -> object:
     name, kind, attributes = template
     attributes = attributes.copy()
     attributes["otelmw.correlation_id"] = ctx.correlation_id
-    if tenant := ctx.request.tenant_label:
+    if tenant := ctx._engine.request.tenant_label:
         attributes["otelmw.tenant"] = tenant
     if ctx.session_id:
         attributes["gen_ai.conversation.id"] = exportable(ctx.session_id)
@@ -45,28 +45,28 @@ def start_span(tracer: Tracer, ctx: Context, template: Template) -> object:
     if kind is _CLIENT:
         _add_request(attributes, ctx)
     parent = get_current()
-    span = ctx.span = tracer.start_span(name, parent, kind, attributes)
+    span = ctx._engine.span = tracer.start_span(name, parent, kind, attributes)
     return attach(set_span_in_context(span, parent))
 
 
 def note_attempt(ctx: Context) -> None:
     """Show each attempt of a call that a middleware may repeat."""
-    if ctx.chain.repeats and any(step.repeats for step in ctx.chain.steps):
+    if ctx._engine.chain.repeats and any(step.repeats for step in ctx._engine.chain.steps):
         details: Attributes = {"otelmw.attempt": ctx.attempts, "otelmw.outcome": ctx.outcome}
         if ctx.reason:
             details["otelmw.reason"] = ctx.reason
-        ctx.span.add_event("otelmw.attempt", details)
+        ctx._engine.span.add_event("otelmw.attempt", details)
 
 
 def end_span(ctx: Any) -> None:
-    span = ctx.span
+    span = ctx._engine.span
     try:
         if span.is_recording():
             attributes: Attributes = {
                 "otelmw.outcome": ctx.outcome,
                 "otelmw.executed": ctx.executed,
             }
-            if ctx.outcome != "ok" or ctx.unenforced or ctx.attempts > 1:
+            if ctx.outcome != "ok" or ctx._engine.unenforced or ctx.attempts > 1:
                 _add_trouble(attributes, ctx)
             if ctx.layer == "agent":
                 _add_totals(attributes, ctx)
@@ -100,8 +100,8 @@ def add_server(attributes: Attributes, server: tuple[str, int | None]) -> None:
 
 
 def _add_request(attributes: Attributes, ctx: Any) -> None:
-    if ctx.server is not None:
-        add_server(attributes, ctx.server)
+    if ctx._engine.server is not None:
+        add_server(attributes, ctx._engine.server)
     if ctx.streaming:
         attributes["gen_ai.request.stream"] = True
     for option, value in ctx.options.items():
@@ -124,8 +124,8 @@ def _add_response(attributes: Attributes, ctx: ModelContext) -> None:
     if ctx.response_id:
         attributes["gen_ai.response.id"] = exportable(ctx.response_id)
     attributes.update(_ending(ctx.response_model, tuple(ctx.finish_reasons)))
-    if ctx.first_chunk is not None:
-        attributes["gen_ai.response.time_to_first_chunk"] = ctx.first_chunk
+    if ctx._engine.first_chunk is not None:
+        attributes["gen_ai.response.time_to_first_chunk"] = ctx._engine.first_chunk
     if ctx.unpriced:
         attributes["otelmw.unpriced"] = ctx.unpriced
 
@@ -157,8 +157,10 @@ def _add_trouble(attributes: Attributes, ctx: Context) -> None:
         attributes["otelmw.policy"] = ctx.policy
     if ctx.attempts > 1:
         attributes["otelmw.attempts"] = ctx.attempts
-    if ctx.unenforced:
-        attributes["otelmw.would_refuse"] = [f"{policy}:{why}" for policy, why in ctx.unenforced]
+    if ctx._engine.unenforced:
+        attributes["otelmw.would_refuse"] = [
+            f"{policy}:{why}" for policy, why in ctx._engine.unenforced
+        ]
     if ctx.outcome in ERROR_OUTCOMES:
         attributes["error.type"] = ctx.reason or "_OTHER"
-        ctx.span.set_status(StatusCode.ERROR)
+        ctx._engine.span.set_status(StatusCode.ERROR)

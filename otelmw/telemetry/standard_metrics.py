@@ -61,35 +61,39 @@ class StandardMetrics:
         if isinstance(ctx, ModelContext):
             self._end_model(ctx, shared)
         elif isinstance(ctx, AgentContext):
-            self._record(ctx, "invoke_agent.duration", ctx.duration, _with_error(ctx, shared))
+            self._record(
+                ctx, "invoke_agent.duration", ctx._engine.duration, _with_error(ctx, shared)
+            )
             self._record(ctx, "invoke_agent.inference_calls", ctx.model_calls, shared)
             self._record(ctx, "invoke_agent.tool_calls", ctx.tool_calls, shared)
         else:
             del shared["gen_ai.operation.name"]
-            self._record(ctx, "execute_tool.duration", ctx.duration, _with_error(ctx, shared))
+            self._record(
+                ctx, "execute_tool.duration", ctx._engine.duration, _with_error(ctx, shared)
+            )
 
     def _end_model(self, ctx: ModelContext, shared: Attributes) -> None:
         shared.pop("gen_ai.agent.name", None)
-        if ctx.server is not None:
-            add_server(shared, ctx.server)
+        if ctx._engine.server is not None:
+            add_server(shared, ctx._engine.server)
         if ctx.response_model and shared["gen_ai.request.model"] == ctx.name:
             shared["gen_ai.response.model"] = exportable(ctx.response_model)
         usage, judged = ctx.usage or Usage(), _with_error(ctx, shared)
         family = "client.embeddings" if ctx.operation == "embeddings" else "client.inference"
-        self._record(ctx, f"{family}.duration", ctx.duration, judged)
+        self._record(ctx, f"{family}.duration", ctx._engine.duration, judged)
         self._record(ctx, f"{family}.operation.input_tokens", usage.input_tokens, judged)
         if ctx.operation == "embeddings":
             return
         self._record(ctx, f"{family}.operation.output_tokens", usage.output_tokens, judged)
-        if ctx.first_chunk is not None:
-            self._record(ctx, f"{family}.time_to_first_chunk", ctx.first_chunk, shared)
+        if ctx._engine.first_chunk is not None:
+            self._record(ctx, f"{family}.time_to_first_chunk", ctx._engine.first_chunk, shared)
         with_modality = {**shared, "gen_ai.token.modality": "unknown"}
         for field, counter in self._counters.items():
             if count := getattr(usage, field):
                 counter.add(count, shared if field == "reasoning_tokens" else with_modality)
 
     def _record(self, ctx: Context, name: str, value: float, attributes: Attributes) -> None:
-        self._histograms[name].record(value, attributes, set_span_in_context(ctx.span))
+        self._histograms[name].record(value, attributes, set_span_in_context(ctx._engine.span))
 
 
 def _with_error(ctx: Context, attributes: Attributes) -> Attributes:

@@ -10,31 +10,37 @@ from typing import Any, NamedTuple, TypeVar
 from opentelemetry import trace
 
 from otelmw.core.context import Context
-from otelmw.core.request import CURRENT
+from otelmw.core.scope import CURRENT, in_force
 from otelmw.telemetry.recorder import SCOPE
 
 P = TypeVar("P", bound=trace.TracerProvider)
 
-#: Whether the span of this name, started while this call is the current one, is a twin.
-IsTwin = Callable[[str, Context], bool]
+#: Whether the span of this name, started where a pipeline is in force, is a twin.
+IsTwin = Callable[[str, Context | None], bool]
 
 
-class _Rule(NamedTuple):
-    is_twin: IsTwin
-    keeps_current: bool
-
-
-_rules: dict[str, _Rule] = {}
-
-
-def declare_twins(scope: str, is_twin: IsTwin, *, keeps_current: bool = False) -> None:
-    """Say which spans of a host's instrumentation scope are twins. Adapters do so when loaded.
+class Twins(NamedTuple):
+    """Which spans of a host's instrumentation scope are twins: a test, or how their names begin.
 
     The host gets a stand-in that records nothing and has the current call's span context. With
     `keeps_current`, `start_as_current_span` leaves the call's own span current, so that what a
     tool sets on it is kept. That is safe only if the host never writes to the current span.
     """
-    _rules[scope] = _Rule(is_twin, keeps_current)
+
+    scope: str
+    names: IsTwin | tuple[str, ...]
+    keeps_current: bool = False
+
+    def matches(self, name: str, ctx: Context | None) -> bool:
+        return self.names(name, ctx) if callable(self.names) else name.startswith(self.names)
+
+
+_rules: dict[str, Twins] = {}
+
+
+def declare_twins(scope: str, is_twin: IsTwin, *, keeps_current: bool = False) -> None:
+    """Have the spans of `scope` that pass this test skipped."""
+    _rules[scope] = Twins(scope, is_twin, keeps_current)
 
 
 def without_twins(provider: P) -> P:
@@ -91,6 +97,7 @@ class _SkippingTracer(trace.Tracer):
 
     def _stand_in(self, name: str) -> trace.Span | None:
         rule, ctx = _rules.get(self._scope), CURRENT.get()
-        if rule is None or ctx is None or ctx.span is None or not rule.is_twin(name, ctx):
+        if rule is None or in_force() is None or not rule.matches(name, ctx):
             return None
-        return trace.NonRecordingSpan(ctx.span.get_span_context())
+        parent = (ctx and ctx._engine.span) or trace.get_current_span()
+        return trace.NonRecordingSpan(parent.get_span_context())

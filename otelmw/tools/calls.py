@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from difflib import get_close_matches
 from typing import Any
 
-from otelmw.core.context import Schema, ToolContext
+from otelmw.core.context import SchemaSource, ToolContext
 from otelmw.core.plan import Plan
 from otelmw.core.signals import Invalid
 
@@ -20,25 +20,23 @@ def requested_call(
     plan: Plan,
     name: str,
     arguments: object,
-    *,
     call_id: str | None = None,
-    schema: Schema | Callable[[], Schema | None] | None = None,
+    schema: SchemaSource = None,
     function: object = None,
-    native: object = None,
 ) -> ToolContext:
     """`arguments` is JSON text or a mapping. If it is malformed, running the call refuses it.
 
     `function` is what will be called, where that is known: it may be a decorated tool.
     """
     ctx = ToolContext(plan, name, {})
-    ctx.call_id, ctx.schema_source, ctx.native = call_id, schema, native
+    ctx.call_id, ctx._engine.schema_source = call_id, schema
     if (decorated := getattr(function, "__otelmw__", None)) is not None:
-        ctx.definition = ctx.expects = decorated
-        ctx.price = getattr(decorated, "cost", None)
+        ctx._engine.definition = ctx._engine.expects = decorated
+        ctx._engine.price = getattr(decorated, "cost", None)
     try:
         ctx.arguments = _parsed(arguments)
     except Invalid as refusal:
-        ctx.latched = refusal
+        ctx._engine.latched = refusal
     return ctx
 
 
@@ -49,12 +47,12 @@ def unknown_call(
     # The name is the model's own text, so it is kept only if it looks like a name.
     shown = name if isinstance(name, str) and _NAME.fullmatch(name) else "__unknown__"
     ctx = ToolContext(plan, shown, {})
-    ctx.call_id, ctx.known = call_id, False
+    ctx.call_id, ctx._engine.known = call_id, False
     names = list(known)
     if len(names) > _MAX_LISTED:
         names = get_close_matches(shown, names, _MAX_LISTED, cutoff=0.5)
     hint = f" Tools include: {', '.join(names)}." if names else ""
-    ctx.latched = Invalid("unknown_tool", f"There is no tool named {shown}.{hint}")
+    ctx._engine.latched = Invalid("unknown_tool", f"There is no tool named {shown}.{hint}")
     return ctx
 
 

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Literal
 
-from otelmw.core import onion
+from otelmw.core import offered, onion
 from otelmw.core.context import ToolContext
 from otelmw.core.plan import Plan
 from otelmw.core.request import bind
@@ -37,6 +37,7 @@ class Executor:
                 raise ValueError(f"two tools are named {tool.name!r}; give one another name")
         self._agents: set[str] = set()
         self._declare("")
+        offered.note_guarded(plan, self._tools)
 
     def schemas(
         self, format: Literal["chat", "responses", "anthropic"] = "chat"
@@ -78,7 +79,7 @@ class Executor:
 
     async def _run(self, ctx: ToolContext, is_async: bool) -> ToolResult:
         try:
-            if ctx.known:
+            if ctx._engine.known:
                 await self._tools[ctx.name].run(ctx, is_async)
             else:
                 onion.record_refusal(ctx)
@@ -99,7 +100,7 @@ class Executor:
     def _batch(self, calls: Iterable[Any] | None) -> list[ToolContext]:
         batch = [self._context(*_unpacked(call)) for call in calls or ()]
         for ctx in batch:
-            ctx.tree = batch[0].tree  # one abort stops them all, even outside a run
+            ctx._engine.tree = batch[0]._engine.tree  # one abort stops all, even outside a run
         return batch
 
     def _declare(self, agent: str) -> None:

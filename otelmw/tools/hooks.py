@@ -47,6 +47,6 @@ class ToolHooks(ToolMiddleware):
             raise TypeError(f"{self.policy_name}.{hook} must return a ToolResult, not {kind}")
         if result.error is not None and result.outcome != "ok":
             raise outcomes.raised(ctx, result.error, self)
-        if ctx.latched is None:
+        if ctx._engine.latched is None:
             ctx.result = result.value
             ctx.mark(result.outcome, None if result.outcome == "ok" else result.reason)

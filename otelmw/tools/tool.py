@@ -56,8 +56,12 @@ class Tool:
         return self._schema
 
     def describe(self, ctx: ToolContext) -> ToolContext:
-        ctx.definition, ctx.expects, ctx.schema_source = self, self.inner, self.schema
-        ctx.price, ctx.is_failure = self.cost, self.failed
+        ctx._engine.definition, ctx._engine.expects, ctx._engine.schema_source = (
+            self,
+            self.inner,
+            self.schema,
+        )
+        ctx._engine.price, ctx._engine.is_failure = self.cost, self.failed
         return ctx
 
     def requested(self, plan: Plan, arguments: object, call_id: str | None) -> ToolContext:
@@ -66,7 +70,7 @@ class Tool:
 
     def run(self, ctx: ToolContext, is_async: bool) -> Coroutine[Any, Any, Any]:
         """Call any kind of function for either kind of caller. A generator gives a list."""
-        ctx.is_async = is_async
+        ctx._engine.is_async = is_async
         return onion.run(ctx, self._call_async if is_async else self._call_sync, is_async)
 
     def _call_sync(self, ctx: ToolContext) -> Any:

@@ -41,7 +41,7 @@ from mcp import StdioServerParameters
 from pydantic import BaseModel
 
 import otelmw
-from otelmw.adapters.adk import providers, structure, tools
+from otelmw.adapters.adk import providers, tools, wrapping
 from otelmw.policies import Admit, Authorize, Budget, CallLimit, Redact, Timeout, Validate
 from tests.conformance.conftest import host_spans  # noqa: F401
 
@@ -402,15 +402,10 @@ async def test_transfers_do_not_reset_a_runs_limits(guard, limit):
     assert clerk.model.requests
 
 
-async def test_a_sub_agent_added_later_is_guarded_or_refused(guard, seen):
+async def test_a_sub_agent_added_later_is_guarded(guard, seen):
     finance = llm("finance", transfer("clerk"))
     runner = guard(finance, no_refunds())
     finance.sub_agents.append(llm("clerk", REFUND, "No.", tools=[refund]))
-    if "run_async" not in vars(runner):
-        with pytest.raises(RuntimeError, match="wrap the parent again"):
-            await ask(runner)
-        finance.model.replies.append(transfer("clerk"))
-        runner = guard(finance, no_refunds())
     await ask(runner)
     assert ("refund", "denied") in seen.outcomes("tool")
 
@@ -500,15 +495,15 @@ async def test_an_agent_made_at_run_time(guard, seen):
     await ask(guard(Improviser(name="boss"), no_refunds(), Admit()))
     assert seen.outcomes("tool") == [("refund", "denied")]
     assert seen.span("execute_tool refund").attributes["gen_ai.agent.name"] == "temp"
-    with pytest.raises(otelmw.Denied, match="unguarded"):
-        await ask(guard(Improviser(name="boss"), Admit(only=["temp"])))
+    with pytest.raises(otelmw.Denied, match="unauthorized"):
+        await ask(guard(Improviser(name="boss"), Admit(lambda ctx: False, only=["temp"])))
 
 
-async def test_only_a_runner_can_hold_a_custom_agents_answer(seen):
-    pipeline = seen.pipeline(Redact(on=["output"]))
-    with pytest.raises(otelmw.UnguardedError, match="Runner"):
-        pipeline.wrap(Improviser(name="boss"))
-    assert ADDRESS not in text_of(await ask(pipeline.wrap(runner_for(Improviser(name="boss")))))
+async def test_a_custom_agents_answer_is_held_only_at_the_root(guard, seen):
+    assert ADDRESS not in text_of(await ask(guard(Improviser(name="boss"), Redact(on=["output"]))))
+    below = SequentialAgent(name="steps", sub_agents=[Improviser(name="boss")]).sub_agents[0]
+    with pytest.raises(otelmw.UnguardedError, match="runner's root"):
+        seen.pipeline(Redact(on=["output"])).wrap(below)
 
 
 async def test_code_executor_is_a_tool(guard, seen):
@@ -579,9 +574,9 @@ def test_the_classes_that_are_known_by_name_exist():
         path.read_text(encoding="utf-8") for path in Path(google.adk.__file__).parent.rglob("*.py")
     )
     defined = set(re.findall(r"^class (\w+)", source, re.MULTILINE))
-    named = {*structure._HOSTED, *structure._CALLS_OF_THEIR_OWN, *providers._PROVIDERS}
+    named = {*wrapping._HOSTED, *wrapping._CALLS_ELSEWHERE, *providers._PROVIDERS}
     assert named | tools._ANSWERS | {tools._HANDOFF} <= defined
-    assert set(structure._HOSTED.values()) <= types.Tool.model_fields.keys()
+    assert set(wrapping._HOSTED.values()) <= types.Tool.model_fields.keys()
 
 
 SERVER = """
@@ -645,10 +640,11 @@ async def test_a_plain_function_times_out(guard, seen):
     assert seen.outcomes("tool") == [("wait", "failed")]
 
 
-async def test_an_unwrapped_runner_inside_a_tool_keeps_its_spans(guard, seen, host_spans):  # noqa: F811
+async def test_an_exempt_runner_inside_a_tool_keeps_its_spans(guard, seen, host_spans):  # noqa: F811
     async def consult() -> str:
         """Ask the clerk."""
-        return text_of(await ask(runner_for(llm("clerk", "Paid."))))
+        with otelmw.unguarded():
+            return text_of(await ask(runner_for(llm("clerk", "Paid."))))
 
     await ask(guard(llm("finance", ("consult", {}), "Paid.", tools=[consult])))
     assert {"invoke_agent clerk", "generate_content gpt-4o"} <= {s.name for s in host_spans()}

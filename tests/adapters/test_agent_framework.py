@@ -71,9 +71,10 @@ def test_wrap_is_in_place_and_the_agent_can_still_be_serialised(seen, new_agent)
     assert agent.to_dict().keys() - fields <= {"middleware"}
 
 
-def test_agent_without_a_middleware_layer_is_unsupported(seen, new_agent):
-    with pytest.raises(otelmw.UnsupportedError, match="agent-framework-core"):
-        seen.pipeline().wrap(af.RawAgent(new_agent().client))
+async def test_an_agent_without_a_middleware_layer_is_guarded(seen, server, new_agent):
+    server.script = [say("Paid.")]
+    await seen.pipeline().wrap(af.RawAgent(new_agent().client, name="finance")).run("Hi.")
+    assert seen.tree() == [run_node("ok", CHAT)]
 
 
 @both_modes
@@ -91,7 +92,7 @@ async def test_native_form(seen, server, new_agent, books, as_clerk, stream, pla
 async def test_native_form_is_refused_by_a_chat_client(seen, server):
     native = seen.pipeline().native("agent_framework")
     client = OpenAIChatCompletionClient(MODEL, api_key="k", base_url=server.url, middleware=native)
-    with pytest.raises(TypeError, match="not to a chat client"):
+    with pytest.raises(TypeError, match="not a chat client"):
         await af.Agent(client).run("Hi.")
     assert server.requests == []
 
@@ -425,7 +426,7 @@ async def test_dropped_stream_ends_its_calls(seen, server, new_agent, left):
     for _ in range(3):
         await asyncio.sleep(0.02)
         gc.collect()
-    assert seen.outcomes("agent") == [("finance", "cancelled")]
+    assert seen.outcomes("agent") == ([] if left == "unread" else [("finance", "cancelled")])
     assert seen.metric("otelmw_calls_in_flight") == 0
 
 
@@ -450,9 +451,10 @@ async def test_an_agent_that_a_tool_names_is_guarded_only_there(
     assert seen.outcomes("agent")[0] == ("clerk", "ok")
 
 
-async def test_unwrapped_agent_inside_a_tool_keeps_its_spans(seen, server, new_agent, monkeypatch):
+async def test_an_exempt_agent_inside_a_tool_keeps_its_spans(seen, server, new_agent, monkeypatch):
     async def consult() -> str:
-        return (await new_agent(name="helper").run("Help.")).text
+        with otelmw.unguarded():
+            return (await new_agent(name="helper").run("Help.")).text
 
     server.script = [call(("consult", {})), say("Fine."), say("All done.")]
     monkeypatch.setattr(trace, "_TRACER_PROVIDER", trace._TRACER_PROVIDER)

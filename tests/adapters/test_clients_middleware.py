@@ -263,11 +263,18 @@ async def test_what_middleware_cannot_reach_is_refused_until_named(
     assert [outcome for _, outcome in seen.outcomes()] == ["denied", "ok", "ok"]
 
 
-async def test_the_callers_own_tools_are_no_gap(api, seen):
+async def test_the_callers_own_tools_are_a_gap_until_something_guards_them(api, seen):
     own = {"name": "a"} if api.endpoint == "messages" else {"type": "function", "name": "a"}
     tools = [own, {"type": "custom", "name": "b"}, {"type": "computer_20250124"}]
-    await api.create(seen.pipeline(gate).wrap(api.client()), tools=tools)
-    assert seen.outcomes() == [(api.model, "ok")]
+    pipeline = seen.pipeline(gate)
+    client = pipeline.wrap(api.client(), unguarded=["tool:computer_*"])
+    with pytest.raises(otelmw.Denied, match="gate cannot judge 'a', 'b':"):
+        await api.create(client, tools=tools)
+    assert api.server.requests == []
+    pipeline.tool(print, name="a")
+    executor = pipeline.executor(pipeline.tool(lambda: None, name="b"))
+    await api.create(client, tools=tools)
+    assert executor and seen.outcomes() == [(api.model, "denied"), (api.model, "ok")]
 
 
 @pytest.mark.parametrize(

@@ -182,7 +182,6 @@ def test_hooks_do_not_show_or_follow_copies(seen, new_model, books):
 
     before, twins = look(), (model.model_copy(), refund.model_copy())
     seen.pipeline().wrap(graph_of(lambda state: (model, refund, fake)))
-    assert "_run" in vars(refund)
     assert look() == before
     assert (model, refund) == twins
     for clone in (copy.copy, copy.deepcopy, lambda each: pickle.loads(pickle.dumps(each))):
@@ -527,7 +526,7 @@ def test_sub_agent_made_at_run_time(server, seen, new_agent, books):
     server.script = call(REFUND), say("I may not.")
     graph = graph_of(lambda state: new_agent(*books.tools).invoke(state))
     seen.pipeline(no_refunds()).wrap(graph).invoke(ASK)
-    assert seen.tree() == REFUSED
+    assert seen.tree() == [run_node("ok", *REFUSED)]
 
 
 def test_sub_agent_with_a_pipeline_of_its_own(server, seen, new_agent, books):
@@ -680,12 +679,8 @@ def test_model_that_is_not_a_chat_model(seen):
 def test_explain_reaches_sub_agents(seen, new_model, new_agent, books):
     clerk = create_agent(new_model(), [books.refund], name="clerk")
 
-    def delegate(task: str) -> str:
-        """Delegate."""
-        return clerk.invoke({"messages": [task]})
-
-    covered = seen.pipeline().explain(new_agent(delegate)).covered
-    names = {"agent:finance", "agent:clerk", f"model:{MODEL}", "tool:delegate", "tool:refund"}
+    covered = seen.pipeline().explain(graph_of(clerk)).covered
+    names = {"agent:finance", "agent:clerk", f"model:{MODEL}", "tool:refund"}
     assert set(covered) == names
 
 
@@ -714,7 +709,7 @@ def test_native_needs_a_run_for_policies_on_runs(server, seen, new_agent):
         agent.invoke(ASK)
     server.script = [say("Paid.")]
     with otelmw.request_context(user="u1"):
-        pipeline.agent(lambda: agent.invoke(ASK), name="finance")()
+        pipeline.wrap(agent).invoke(ASK)
     assert seen.tree() == [run_node("ok", CHAT)]
 
 

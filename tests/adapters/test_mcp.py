@@ -501,13 +501,13 @@ async def test_a_client_finds_tools_on_later_pages_and_calls_unlisted_ones(libra
     assert seen.outcomes() == [("invoices", "ok"), ("text", "ok")]
 
 
-async def test_a_client_that_cannot_list_tools_calls_none(library, seen):
+async def test_under_a_policy_a_client_that_cannot_list_tools_calls_none(library, seen):
     async def broken():
         raise mcp.MCPError(-32603, "The catalogue is down.")
 
     server = wire.new_server("mcp", text)
     server.list_tools = broken
-    async with seen.pipeline().wrap(wire.new_client(library, server)) as client:
+    async with seen.pipeline(Validate()).wrap(wire.new_client(library, server)) as client:
         with pytest.raises(mcp.MCPError, match="catalogue"):
             await call(client, "text")
     assert [(each["outcome"], each["executed"]) for each in seen.audit] == [("failed", False)]

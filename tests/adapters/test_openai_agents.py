@@ -5,7 +5,7 @@ import copy
 import dataclasses
 import json
 import sys
-from contextlib import aclosing
+from contextlib import aclosing, nullcontext
 
 import agents as sdk
 import pydantic
@@ -18,7 +18,7 @@ from agents.testing import ScriptedModel, assistant_message, scripted_sandbox_se
 
 import otelmw
 from otelmw import policies
-from otelmw.adapters.hosts import UnsupportedError
+from otelmw.adapters.base.hosts import UnsupportedError
 from tests.conformance.driver import MODEL, Endpoint
 from tests.conformance.harness import CHAT, GET, PRICES, REFUND, REPLY_COST, Books
 from tests.conformance.harness import run_node as run
@@ -629,29 +629,6 @@ async def test_copies_of_guarded_objects_are_their_own(seen, server, agent, book
     assert first.tools[0].__wrapped__ is books.get_invoice
 
 
-async def test_a_tool_that_uses_the_plain_runner_is_a_gap(seen, server, agent, books, guard):
-    async def plain() -> str:
-        return (await Runner.run(clerk, "Go.")).final_output
-
-    async def wrapped() -> str:
-        return (await runner.run(clerk, "Go.")).final_output
-
-    authorize = policies.Authorize(lambda ctx: ctx.name != "refund")
-    clerk, runner = agent("clerk"), guard(authorize)
-    first = agent(tools=[function_tool(plain), function_tool(wrapped)])
-    with pytest.raises(otelmw.UnguardedError, match=r"tool:refund.*the tool plain uses the plain"):
-        guard(authorize, agents=[first])
-    server.script = call(("plain", {})), call(("wrapped", {})), call(REFUND), say(), say()
-    with otelmw.request_context(user="u1"):
-        await runner.run(first, "Go.")
-    assert ends(seen) == [
-        ("plain", "denied", "unguarded"),
-        ("refund", "denied", "unauthorized"),
-        ("wrapped", "ok", None),
-    ]
-    assert books.ran == []
-
-
 class Page(pydantic.BaseModel):
     number: int
     size: int = 10
@@ -677,17 +654,21 @@ async def test_defaults_are_not_required(seen, server, agent, guard, arguments, 
     assert server.requests[0]["tools"][0]["parameters"]["required"] == ["page", "order"]
 
 
-async def test_a_guardrails_plain_run_is_not_taken_for_ours(seen, server, agent, guard, go):
+@pytest.mark.parametrize("is_exempt", [False, True])
+async def test_a_guardrails_run_is_one_of_its_own(seen, server, agent, guard, go, is_exempt):
     @sdk.output_guardrail
     async def check(context, _, output):
-        await Runner.run(judge, output)
+        with otelmw.unguarded() if is_exempt else nullcontext():
+            await Runner.run(judge, output)
         return sdk.GuardrailFunctionOutput(None, tripwire_triggered=False)
 
     first = agent(output_guardrails=[check])
     judge = agent("judge", model=first.model, tools=first.tools)
     server.script = say("Paid."), call(GET), say()
     await go(guard(), first, "Go.")
-    assert (seen.tree(), len(server.requests)) == ([run("ok", CHAT)], 3)
+    judged = ("invoke_agent judge", "ok", [CHAT, ("execute_tool get_invoice", "ok", []), CHAT])
+    assert seen.tree() == [run("ok", CHAT) if is_exempt else run("ok", CHAT, judged)]
+    assert len(server.requests) == 3
 
 
 async def test_a_sandbox_agents_tools(seen, server, agent, guard, go):
@@ -750,16 +731,15 @@ async def test_a_reader_that_fails_holds_nothing_up(seen, server, agent, guard):
     assert seen.outcomes("agent") == [("finance", "ok")]
 
 
-async def test_a_model_that_is_set_too_late_to_hook_refuses_the_run(server, agent, guard):
+async def test_a_model_that_is_set_in_the_middle_of_a_turn_is_guarded(server, agent, guard):
     def reroute(data):
         data.agent.model = agent().model
         return data.model_data
 
-    server.script = say(), say("Paid.")
+    server.script = [say("Paid.")]
     config = RunConfig(call_model_input_filter=reroute)
-    with pytest.raises(otelmw.Denied, match="middle of a turn"):
-        await guard(policies.Redact()).run(agent(), "Go.", run_config=config)
-    assert (await guard().run(agent(), "Go.", run_config=config)).final_output == "Paid."
+    await guard(policies.Redact(on="prompts")).run(agent(), "To a@example.com.", run_config=config)
+    assert "To [EMAIL]." in str(server.requests)
 
 
 async def test_a_model_that_calls_another_is_one_call(seen, server, agent, guard, go):

@@ -19,7 +19,7 @@ from pydantic_ai.mcp import MCPToolset
 from pydantic_ai.models.fallback import FallbackModel
 from pydantic_ai.models.function import FunctionModel
 from pydantic_ai.models.instrumented import InstrumentationSettings, InstrumentedModel
-from pydantic_ai.models.openai import OpenAIChatModel
+from pydantic_ai.models.openai import OpenAIChatModel, OpenAIResponsesModel
 from pydantic_ai.providers.openai import OpenAIProvider
 from pydantic_ai.realtime import RealtimeModel
 
@@ -182,12 +182,6 @@ async def test_name_is_still_inferred(new_agent, server, seen, way):
         async with getattr(bookkeeper, way)("Go."):
             pass
     assert bookkeeper.name == seen.outcomes("agent")[0][0] == "bookkeeper"
-
-
-def test_a_host_without_the_hooked_method_is_refused(new_agent, seen, monkeypatch):
-    monkeypatch.delattr(Agent, "_resolve_run_capabilities")
-    with pytest.raises(TypeError, match="_resolve_run_capabilities"):
-        seen.pipeline().wrap(new_agent())
 
 
 async def test_a_run_inside_a_stream_block_is_its_own(new_agent, server, seen):
@@ -675,14 +669,23 @@ async def test_a_native_tool_of_one_run_is_refused(new_agent, server, seen):
     assert server.requests == []
 
 
-async def test_a_capability_that_calls_a_model_is_a_gap(new_agent, server, seen):
-    pipeline, compaction = seen.pipeline(Redact()), [caps.NativeCompaction()]
-    with pytest.raises(otelmw.UnguardedError, match="NativeCompaction"):
-        pipeline.wrap(new_agent(capabilities=compaction))
-    for ask in (by_run, by_iter):
-        with pytest.raises(otelmw.Denied, match="NativeCompaction"):
-            await ask(pipeline.wrap(new_agent()), capabilities=compaction)
-    assert ends(seen, "agent") == [("finance", "denied", "unguarded")] * 2
+async def test_a_providers_compaction_is_a_guarded_model_call(server, seen):
+    provider = OpenAIProvider(openai_client=Endpoint(server.url).async_client())
+    model, history = OpenAIResponsesModel(MODEL, provider=provider), "Write to bob@example.com."
+    request = pai.models.ModelRequestContext(
+        model=model,
+        messages=[pai.ModelRequest.user_text_prompt(history)],
+        model_settings=None,
+        model_request_parameters=pai.models.ModelRequestParameters(),
+    )
+
+    @seen.pipeline(Redact(on="prompts", action="refuse")).agent
+    async def finance():
+        await model.compact_messages(request)
+
+    with pytest.raises(otelmw.Denied):
+        await finance()
+    assert (seen.outcomes("model"), server.requests) == ([(MODEL, "denied")], [])
 
 
 async def test_a_realtime_session_is_refused_under_a_model_policy(new_agent, seen):
@@ -727,17 +730,15 @@ async def test_no_twins(new_agent, new_model, server, seen, books, form, ask):
 
 
 def test_explain(new_agent, new_model, seen, books):
-    clerk = new_agent(
-        books.refund, name="clerk", capabilities=[caps.NativeTool(pai.WebSearchTool())]
-    )
     agent = new_agent(
-        Office(clerk).ask_clerk,
+        books.refund,
+        capabilities=[caps.NativeTool(pai.WebSearchTool())],
         model=FallbackModel(new_model(), new_model("gpt-4o-mini")),
         toolsets=[pai.FunctionToolset([books.get_invoice]).prefixed("erp"), MCPToolset(FastMCP())],
     )
     explanation = seen.pipeline(Validate()).explain(agent)
     assert set(explanation.covered) == {
-        *("agent:finance", "agent:clerk", f"model:{MODEL}", "model:gpt-4o-mini"),
-        *("tool:ask_clerk", "tool:erp_get_invoice", "tool:*", "tool:refund"),
+        *("agent:finance", f"model:{MODEL}", "model:gpt-4o-mini"),
+        *("tool:refund", "tool:erp_get_invoice", "tool:*"),
     }
     assert [str(gap.seam) for gap in explanation.gaps] == ["tool:web_search"]

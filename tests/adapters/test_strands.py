@@ -24,7 +24,6 @@ from strands.multiagent import GraphBuilder, Swarm
 from strands.retry import ModelRetryStrategy
 from strands.tools.mcp import MCPClient
 from strands.types.exceptions import ModelThrottledException
-from strands.vended_tools import graph, subagent, swarm
 from strands.vended_tools.subagent import make_subagent
 
 import otelmw
@@ -302,7 +301,7 @@ def test_the_structured_output_method(kind, server, build, seen, host_spans):  #
     assert [outcome for _, outcome in seen.outcomes()] == ["ok", "ok"]
     assert ADDRESS not in json.dumps(server.requests)
     assert "execute_structured_output" not in [span.name for span in host_spans()]
-    assert seen.metric("otelmw_tokens_total") == (120 if kind == "anthropic" else 0)
+    assert seen.metric("otelmw_tokens_total") == 120
 
 
 @pytest.mark.filterwarnings("ignore:Agent.structured_output")
@@ -325,8 +324,9 @@ def test_direct_calls(build, seen, ran):
 
 @pytest.mark.parametrize("signal", [otelmw.Abort, otelmw.Pause])
 def test_a_direct_call_raises_signals(signal, build, seen):
+    agent = seen.pipeline(raising(signal())).wrap(build())
     with pytest.raises(signal):
-        seen.pipeline(raising(signal())).wrap(build()).tool.refund(amount=1)
+        agent.tool.refund(amount=1)
     assert len(seen.audit) == 1
 
 
@@ -637,23 +637,11 @@ def test_the_anthropic_clients_span_is_a_twin(server, build, seen, host_spans): 
     assert "anthropic.messages.create" in names(build(model=provider_model(server, "anthropic")))
 
 
-def test_tools_that_build_agents_are_gaps(build, seen):
-    pipeline = seen.pipeline(policies.Authorize(roles={"clerk": ["*"]}))
-    for builder in (subagent, graph, swarm):
-        with pytest.raises(otelmw.UnguardedError, match="builds agents"):
-            pipeline.wrap(build(tools=[builder]))
-    pipeline.wrap(build(tools=[subagent]), unguarded=["tool:*"])
-    late = pipeline.wrap(build())
-    late.tool_registry.register_tool(subagent)
-    late.tool.subagent(task="Go.")
-    assert ends(seen) == [("denied", "unguarded")]
-
-
-def test_a_builder_can_wrap_the_agents_of_such_a_tool(server, build, seen, ran):
+def test_an_agent_that_the_hosts_own_tool_builds_is_guarded(server, build, seen, ran):
     pipeline = seen.pipeline(policies.Validate(lambda ctx: ctx.name != "refund"))
-    delegate = make_subagent(builder=lambda spec: pipeline.wrap(build("clerk")))
+    delegate = make_subagent(builder=lambda spec: build("clerk"))
     server.script = [call(("subagent", {"task": "Go."})), call(REFUND), say("A"), say("B")]
-    pipeline.wrap(build(tools=[delegate]), unguarded=["tool:*"])("Go.")
+    pipeline.wrap(build(tools=[delegate]))("Go.")
     assert (ran, seen.outcomes("tool")) == ([], [("refund", "invalid"), ("subagent", "ok")])
 
 

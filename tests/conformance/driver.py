@@ -87,7 +87,7 @@ class Driver:
     #: Some of `MODES`. Checks that need only one mode use the first.
     modes = ("async",)
     #: What the host does not have at all: "approvals", "handoffs", "sub_agents", "hosted_tools",
-    #: or "local_tools", whose bodies run in the wrapped process.
+    #: "twin_spans", or "local_tools", whose bodies run in the wrapped process.
     lacks = ()
     gaps = ()
     tools_only = False

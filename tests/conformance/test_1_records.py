@@ -1,6 +1,7 @@
 """One true record of each operation, the same on every host."""
 
 import json
+import re
 
 import pytest
 from opentelemetry import trace
@@ -176,8 +177,25 @@ async def test_capture(host, books, seen):
     assert "bob@example.com" not in seen.exported()
 
 
-@check("The host's twin spans are removed", tool_layer=True, needs="local_tools")
-async def test_no_twins(host, seen, host_spans):
+@check("The host's twin spans are removed", tool_layer=True, needs="twin_spans")
+async def test_no_twins(host, books, host_spans):
+    async def twins(agent):
+        before = len(host_spans())
+        host.script(call(GET), say("Paid."))
+        await host.ask(agent)
+        return [span.kind.name for span in host_spans()[before:] if is_operation(span.name)]
+
+    is_operation = re.compile("invoke_|chat|generate_|execute_|(MCP send )?tools/call").match
+    unwrapped, wrapped = (
+        await twins(host.build(books.tools)),
+        await twins(host.guarded(books.tools)),
+    )
+    # An MCP server's span is the other party's, and so no twin.
+    assert wrapped == [kind for kind in unwrapped if kind == "SERVER"] != unwrapped
+
+
+@check("A tool's own spans and attributes are kept", tool_layer=True, needs="local_tools")
+async def test_a_tools_own_spans(host, seen, host_spans):
     def get_invoice(invoice_id: str) -> str:
         """Look up an invoice."""
         trace.get_current_span().set_attribute("books.shelf", 4)
@@ -186,8 +204,6 @@ async def test_no_twins(host, seen, host_spans):
 
     host.script(call(GET), say("Paid."))
     await host.ask(host.guarded([get_invoice]))
-    operations = ("invoke_agent", "chat", "generate_content", "execute_tool")
-    assert [span.name for span in host_spans() if span.name.startswith(operations)] == []
     ours = seen.span("execute_tool get_invoice")
     (query,) = [span for span in host_spans() if span.name == "query"]
     assert query.parent.span_id == ours.context.span_id
@@ -197,7 +213,7 @@ async def test_no_twins(host, seen, host_spans):
     assert [span.name for span in every if span.parent and span.parent.span_id not in ids] == []
 
 
-@check("Unwrapped agents keep the host's spans")
+@check("Unwrapped agents keep the host's spans", needs="twin_spans")
 async def test_unwrapped_keeps_spans(host, books, host_spans):
     async def span_names(agent):
         before = len(host_spans())
@@ -206,6 +222,7 @@ async def test_unwrapped_keeps_spans(host, books, host_spans):
         return sorted(span.name for span in host_spans()[before:])
 
     alone = await span_names(host.build(books.tools))
+    assert alone != []
     await span_names(host.guarded(books.tools))
     assert await span_names(host.build(books.tools)) == alone
     assert len(host.records("agent")) == 1

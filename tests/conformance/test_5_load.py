@@ -47,23 +47,53 @@ async def test_concurrent_tenants(host, seen):
 
 @check("Airline replay: 577 tool calls, 21 failed", once=True, tool_layer=True)
 async def test_airline_replay(host, seen, corpus):
+    """On a framework, a tool builds the airline's agent anew, and nothing wraps that."""
+
+    @otelmw.tool_middleware
+    async def read_errors(ctx, call_next):
+        await call_next()
+        if is_error(str(ctx.result)):
+            ctx.mark("failed", "tool_error")
+
+    async def converse(agent):
+        return str([await host.ask(agent, prompt) for prompt, _ in turns])
+
+    async def delegate() -> str:
+        """Serve the next customer."""
+        return await converse(host.build(tools, name="airline"))
+
     conversations = [row["messages"] for row in corpus("airline_conversations.jsonl")]
+    tools, is_error = _tools(conversations), re.compile("Error").match
+    if host.driver.tools_only:
+        pipeline = host.pipeline()
+        desk = host.driver.wrap(pipeline, host.build(map(pipeline.tool(failed=is_error), tools)))
+    else:
+        desk = host.guarded([delegate], read_errors)
+    for turns in map(_turns, conversations):
+        replies = [each for _, replies in turns for each in _until_an_answer(replies)]
+        if host.driver.tools_only:
+            host.script(*replies)
+            await converse(desk)
+        else:
+            host.script(call(("delegate", {})), *replies, say("Next."))
+            await host.ask(desk)
+        host.requests.clear()
+    outcomes = [outcome for name, outcome in seen.outcomes("tool") if name != "delegate"]
+    assert seen.outcomes("tool").count(("delegate", "ok")) == (0 if host.driver.tools_only else 100)
+    assert (len(outcomes), outcomes.count("failed"), outcomes.count("ok")) == (577, 21, 556)
+    assert seen.metric("otelmw_tool_calls_total", outcome="failed") == 21
+
+
+def _tools(conversations):
+    """The airline's tools, which return the recorded results in order."""
     messages = [message for conversation in conversations for message in conversation]
     results = iter([message["content"] for message in messages if message["role"] == "tool"])
     examples = {name: json.loads(text) for message in messages for name, text in _calls(message)}
+    return [_tool(name, example, results) for name, example in examples.items()]
 
-    pipeline = host.pipeline()
-    mark = pipeline.tool(failed=lambda text: text.startswith("Error"))
-    tools = [mark(_tool(name, example, results)) for name, example in examples.items()]
-    agent = host.driver.wrap(pipeline, host.build(tools))
-    for conversation in conversations:
-        for prompt, replies in _turns(conversation):
-            host.script(*replies)
-            await host.ask(agent, prompt)
-            host.requests.clear()
-    outcomes = host.outcomes("tool")
-    assert (len(outcomes), outcomes.count("failed"), outcomes.count("ok")) == (577, 21, 556)
-    assert seen.metric("otelmw_tool_calls_total", outcome="failed") == 21
+
+def _until_an_answer(replies):
+    return replies[: next(at for at, reply in enumerate(replies) if not reply.calls) + 1]
 
 
 def _calls(message):

@@ -72,7 +72,7 @@ def test_request_middleware_runs_inside_the_pipelines_own(seen):
     assert order == ["pipeline", "request", "pipeline"]
 
 
-def test_bind_keeps_tenants_and_traces_apart_in_a_shared_pool(seen, look):
+def test_tenants_and_traces_stay_apart_in_a_shared_pool_with_or_without_bind(seen, look):
     @seen.pipeline().agent
     def agent(pool):
         bound = otelmw.bind(look)
@@ -83,7 +83,8 @@ def test_bind_keeps_tenants_and_traces_apart_in_a_shared_pool(seen, look):
             with request_context(tenant=tenant):
                 bound, unbound = agent(pool)
             assert {future.result().identity.tenant for future in bound} == {tenant}
-            assert not unbound.result().identity
+            assert unbound.result().identity.tenant == tenant
+            assert not pool.submit(look).result().identity
     traces = {(call["tenant"], call["trace_id"]) for call in seen.audit if call["tenant"]}
     assert len(traces) == 2
 

@@ -75,7 +75,7 @@ def test_a_model_function_that_returns_an_inner_stream_ends_with_it(seen):
     @pipeline.model(model="gpt-4o")
     def ask():
         return Stream(
-            otelmw.ModelContext(otelmw.current().plan, "gpt-4o", "openai"), source
+            otelmw.ModelContext(otelmw.current()._engine.plan, "gpt-4o", "openai"), source
         ).start()
 
     stream = ask()
@@ -128,7 +128,9 @@ PRICES = {"m": otelmw.Price(input=3, output=15)}
 def open_stream():
     """As a wrapped client does. The stream costs $0.00045."""
     chunks = ["a", {"choices": [], "usage": {"prompt_tokens": 100, "completion_tokens": 10}}]
-    return Stream(otelmw.ModelContext(otelmw.current().plan, "m", "x"), lambda ctx: chunks).start()
+    return Stream(
+        otelmw.ModelContext(otelmw.current()._engine.plan, "m", "x"), lambda ctx: chunks
+    ).start()
 
 
 def daily_budget():

@@ -183,6 +183,6 @@ def test_every_call_has_exactly_one_outcome(calls, cancel_after):
     assert +Counter(counted) == Counter(audited.values())
     assert seen.metric("otelmw_calls_in_flight") == 0
     for ctx in nest.started:
-        assert audited[f"{ctx.span.get_span_context().span_id:016x}"] == ctx.outcome
+        assert audited[f"{ctx._engine.span.get_span_context().span_id:016x}"] == ctx.outcome
         assert not (id(ctx) in nest.refused and ctx.outcome == "ok")
     assert len(seen.tree()) <= 1

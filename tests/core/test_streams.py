@@ -10,7 +10,7 @@ import pytest
 from opentelemetry import trace
 
 import otelmw
-from otelmw.core.totals import tally
+from otelmw.core.locks import shared_lock
 from tests.support.calls import eventually
 
 
@@ -195,7 +195,7 @@ def test_a_finaliser_closes_nothing_in_place(seen):
 
     stream = numbers()
     next(stream)
-    with tally:
+    with shared_lock:
         del stream
         assert not seen.audit
     eventually(lambda: seen.audit)

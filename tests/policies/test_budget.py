@@ -9,7 +9,7 @@ import openai
 import pytest
 
 import otelmw
-from otelmw.adapters.coverage import Seam, unbound
+from otelmw.adapters.base.coverage import Seam, unbound
 from otelmw.policies.budget import Budget
 from otelmw.testing import record
 from tests.policies.limit_support import (

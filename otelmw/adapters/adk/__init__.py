@@ -1,42 +1,55 @@
-"""Google's Agent Development Kit: runners and agents, guarded in place."""
+"""Google's Agent Development Kit: runners and agents.
 
-from __future__ import annotations
+A runner's `run_async` stores the user's message and starts an agent's `run_async`, whose events it
+stores one by one before the agent goes on. The runner's record stands for its root agent's run. A
+transfer ends one agent's run and starts another's. ADK runs tools while it is still reading the
+model's reply, so the last response is held until the model call has ended. Each tool call is shown
+to the plugin manager, then to callbacks, any of which may answer it, and then to `run_async`.
+"""
 
-from collections.abc import Iterator
 from typing import Any
 
-from google.adk.agents import BaseAgent
-from google.adk.runners import Runner
-
-from otelmw.adapters.adk import hooks, spans, structure
-from otelmw.adapters.binding import Binding
-from otelmw.adapters.coverage import Seam
-from otelmw.adapters.hosts import UnsupportedError
-from otelmw.telemetry.twins import declare_twins
+from otelmw.adapters.base.entry import EntryPoint, around, own_plan
+from otelmw.core.plan import Plan
+from otelmw.telemetry.twins import Twins
 
 
-def supports(target: object) -> bool:
-    return isinstance(target, Runner | BaseAgent)
+def _agents_plan(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Plan | None:
+    """Its parents' too, since a runner starts a turn at whichever agent spoke last."""
+    agent, plan = args[0], None
+    while agent is not None:
+        agent, plan = vars(agent).get("parent_agent"), around(own_plan(agent), plan)
+    return plan
 
 
-def seams(target: Any) -> Iterator[Seam]:
-    has_runner = isinstance(target, Runner)
-    root = target.agent if has_runner else target
-    if has_runner:
-        yield Seam("agent", root.name)
-    for member in structure.members_and_called(root):
-        yield from structure.seams(member, has_runner=has_runner)
-    yield from structure.LIVE
+def _runners_plan(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Plan | None:
+    return around(own_plan(args[0]), own_plan(getattr(args[0], "agent", None)))
 
 
-def wrap(target: Any, binding: Binding) -> Any:
-    if not hasattr(BaseAgent, "_run_with_lifecycle"):
-        raise UnsupportedError("This version of ADK has no BaseAgent._run_with_lifecycle.")
-    if isinstance(target, Runner):
-        hooks.guard_runner(target, binding)
-    else:
-        hooks.guard_agent(target, binding)
-    return target
-
-
-declare_twins(spans.SCOPE, spans.is_twin)
+_RUNNER, _AGENT = "google.adk.runners:Runner", "google.adk.agents.base_agent:BaseAgent"
+_PLUGINS = "google.adk.plugins.plugin_manager:PluginManager"
+_CODE = "google.adk.code_executors.base_code_executor:BaseCodeExecutor"
+ENTRY_POINTS = (
+    EntryPoint(f"{_RUNNER}.run", ".runs:run_blocking", own=_runners_plan),
+    EntryPoint(f"{_RUNNER}.run_async", ".runs:run_runner", "agent", own=_runners_plan),
+    EntryPoint(f"{_RUNNER}.run_live", ".runs:run_runner", "agent", own=_runners_plan),
+    EntryPoint(f"{_AGENT}.run_async", ".agents:run_agent", "agent", own=_agents_plan),
+    EntryPoint(f"{_AGENT}.run_live", ".agents:run_agent", "agent", own=_agents_plan),
+    EntryPoint(
+        "google.adk.models.base_llm:BaseLlm.generate_content_async", ".models:send", "model"
+    ),
+    EntryPoint(f"{_PLUGINS}.run_before_tool_callback", ".tools:announce"),
+    EntryPoint(f"{_PLUGINS}.run_after_tool_callback", ".tools:conclude"),
+    EntryPoint("google.adk.tools.base_tool:BaseTool.run_async", ".tools:run_tool"),
+    EntryPoint(f"{_CODE}.execute_code", ".tools:execute_code"),
+)
+PRIVATE_NAMES = {
+    "_event_queue": "what the agents of one turn share when no run is around them",
+    "_defers_response": "marks a tool that ADK never runs",
+    "_get_declaration": "a tool's schema",
+    "_sync_runner": "runs a plain function off the event loop",
+}
+SCOPE = "gcp.vertex.agent"
+# The spans of workflows and their nodes go too, since they carry the text of exceptions.
+_SPANS = ("invocation", "invoke_", "call_llm", "generate_content", "execute_tool")
+TWIN_SPANS = [Twins(SCOPE, _SPANS)]

@@ -5,12 +5,11 @@ from __future__ import annotations
 from typing import Any
 
 from google.adk.models import BaseLlm
-from google.adk.models.llm_request import LlmRequest
 from google.adk.models.llm_response import LlmResponse
 from google.adk.utils.variant_utils import GoogleLLMVariant, get_google_llm_variant
 
-from otelmw.adapters.adk.structure import by_class
-from otelmw.adapters.model_calls import reported_usage, requested_tier, split_provider
+from otelmw.adapters.adk.wrapping import by_class
+from otelmw.adapters.base.models import reported_usage, split_provider
 from otelmw.core.usage import Usage
 
 _GEMINI, _VERTEX, _PREFIXED = "gcp.gemini", "gcp.vertex_ai", "prefixed"
@@ -39,14 +38,13 @@ def describe(model: BaseLlm, name: str) -> tuple[str | None, str, str]:
     return provider, name, str(url)
 
 
-def usage(response: LlmResponse, request: LlmRequest) -> Usage | None:
+def usage(response: LlmResponse) -> Usage | None:
     counts: Any = response.usage_metadata
     prompt = (counts.prompt_token_count or 0) + (counts.tool_use_prompt_token_count or 0)
     output, thoughts = counts.candidates_token_count or 0, counts.thoughts_token_count or 0
     # Some model classes count thoughts among the candidates and some do not. The total tells.
     if counts.total_token_count != prompt + output:
         output += thoughts
-    tier: Any = request.service_tier
     return reported_usage(
         prompt,
         output,
@@ -57,7 +55,6 @@ def usage(response: LlmResponse, request: LlmRequest) -> Usage | None:
         cache_audio_read_tokens=_tokens(counts.cache_tokens_details, "AUDIO"),
         output_audio_tokens=_tokens(counts.candidates_tokens_details, "AUDIO"),
         output_image_tokens=_tokens(counts.candidates_tokens_details, "IMAGE"),
-        service_tier=requested_tier(getattr(tier, "value", tier)),
     )
 
 

@@ -2,27 +2,24 @@
 
 from __future__ import annotations
 
-import functools
 from contextlib import AbstractContextManager, nullcontext
+from functools import partial
 from typing import Any
 
-from google.adk.agents import BaseAgent
-from google.adk.code_executors.code_execution_utils import CodeExecutionInput, CodeExecutionResult
+from google.adk.code_executors.code_execution_utils import CodeExecutionResult
 from google.adk.tools.base_tool import BaseTool
 from google.adk.tools.function_tool import FunctionTool
 from google.adk.utils._sync_runner import use_executor_for_sync_callables
 
-from otelmw.adapters.adk import structure
-from otelmw.adapters.adk.runs import RUN, RUNS_AGENTS, Run
-from otelmw.adapters.bypassed import NOT_APPROVED, PAUSED, Requested, answered, record_unknown
-from otelmw.adapters.hooks import intercept
-from otelmw.adapters.tool_calls import acall_tool, call_tool, turned_down
-from otelmw.core import onion
-from otelmw.core.context import Schema, ToolContext
-from otelmw.core.request import current
-from otelmw.tools.calls import requested_call
+from otelmw.adapters.adk import wrapping
+from otelmw.adapters.adk.runs import Run
+from otelmw.adapters.base.endings import NOT_APPROVED, PAUSED, answered
+from otelmw.adapters.base.tools import ToolCall, record_unknown
+from otelmw.core.context import ToolContext
+from otelmw.core.plan import Plan
 from otelmw.tools.result import as_text
 
+#: On a call's context, until a tool takes the call: the tool, and the model's arguments.
 _CALL = "_otelmw_call"
 _ON_THE_LOOP = nullcontext()
 # ADK's own ways for a model to give its answer, and to hand over, are not a policy's business.
@@ -31,130 +28,105 @@ _HANDOFF = "TransferToAgentTool"
 _CODE = {"type": "object", "properties": {"code": {"type": "string"}}, "required": ["code"]}
 
 
-def announce(run: Run, tool: BaseTool, arguments: dict[str, Any], context: Any) -> None:
-    """ADK is about to offer this call to its callbacks, and then perhaps to run it."""
-    kind = type(tool).__name__
+def announce(plan: Plan, manager: object, method: Any, /, **call: Any) -> Any:
+    """Note a call that ADK is about to offer to its callbacks, and then perhaps to run."""
+    tool, context = call["tool"], call["tool_context"]
     if type(tool) is BaseTool:  # what ADK makes up for a name that it does not know
-        record_unknown(run.ctx.plan, tool.name, context.function_call_id)
-    elif kind not in _ANSWERS:
-        vars(context)[_CALL] = _ToolCall(run, tool, arguments, context)
-        if kind != _HANDOFF:
-            intercept(tool, "run_async", _run_tool)
+        record_unknown(plan, tool.name, context.function_call_id)
+    elif type(tool).__name__ not in _ANSWERS:
+        vars(context)[_CALL] = tool, call["tool_args"]
+        if run := Run.current():
+            run.expect(context.function_call_id, tool.name, call["tool_args"], (tool.name,))
+    return method(**call)
 
 
-def conclude(context: Any, result: object) -> None:
-    if (call := vars(context).pop(_CALL, None)) is not None:
-        call.conclude(result)
-
-
-def hook_code_executor(agent: BaseAgent) -> None:
-    if (executor := getattr(agent, "code_executor", None)) is not None:
-        intercept(executor, "execute_code", _execute_code)
-
-
-async def _run_tool(tool: BaseTool, method: Any, *, args: dict[str, Any], tool_context: Any) -> Any:
-    call = getattr(tool_context, "__dict__", {}).get(_CALL)
-    if call is None or call.tool is not tool:
-        return await method(args=args, tool_context=tool_context)
-    return await call.run(method, args)
-
-
-class _ToolCall:
-    def __init__(self, run: Run, tool: BaseTool, arguments: dict[str, Any], context: Any) -> None:
-        self.tool = tool
-        self._run, self._arguments, self._context = run, arguments, context
-        self._id: str = context.function_call_id
-        self._has_run = False
-        Requested.of(run.ctx).add(self._id, tool.name, arguments, (tool.name,))
-
-    async def run(self, method: Any, arguments: dict[str, Any]) -> Any:
-        self._has_run = True
-        invoke = functools.partial(self._invoke, method)
-        return await acall_tool(self._open(arguments), invoke, lambda text: {"error": text})
-
-    def conclude(self, result: object) -> None:
-        """Record a call that ended before the tool: a handoff, or an answer from a callback."""
-        if self._has_run:
-            return
-        ctx, confirmation = self._open(self._arguments), self._context.tool_confirmation
-        if self._waits():
-            onion.record(ctx, *PAUSED)
-        elif confirmation is not None and not confirmation.confirmed:
-            onion.record(ctx, *NOT_APPROVED)
+def conclude(plan: Plan, manager: object, method: Any, /, **call: Any) -> Any:
+    """Record a call that ended before its tool: a handoff, or an answer from a callback."""
+    context = call["tool_context"]
+    if _CALL in vars(context):
+        tool, arguments = vars(context).pop(_CALL)
+        ended = _ToolCall(plan, tool, arguments, context)
+        if ended.waits():
+            ended.record(*PAUSED)
+        elif context.tool_confirmation is not None and not context.tool_confirmation.confirmed:
+            ended.record(*NOT_APPROVED)
         else:
-            onion.record(ctx, *answered(is_error=bool(_error_in(result))))
+            ended.record(*answered(is_error=bool(_error_in(call["result"]))))
+    return method(**call)
 
-    def _open(self, arguments: dict[str, Any]) -> ToolContext:
-        tool, run = self.tool, self._run.ctx
-        Requested.of(run).take(self._id)
-        ctx = requested_call(
-            run.plan,
+
+async def run_tool(plan: Plan, tool: Any, method: Any, /, *args: Any, **given: Any) -> Any:
+    notes = getattr(given.get("tool_context"), "__dict__", {})
+    if notes.get(_CALL, [None])[0] is not tool or type(tool).__name__ == _HANDOFF:
+        return await method(*args, **given)
+    del notes[_CALL]
+    call = _ToolCall(plan, tool, given["args"], given["tool_context"])
+    return await call.acall(partial(call.invoke, method))
+
+
+class _ToolCall(ToolCall):
+    def __init__(self, plan: Plan, tool: Any, arguments: dict[str, Any], context: Any) -> None:
+        if run := Run.current():
+            run.take(context.function_call_id)
+        super().__init__(
+            plan,
             tool.name,
             arguments,
-            call_id=self._id,
-            schema=self._schema,
-            function=getattr(tool, "func", None),
-            native=self._context,
+            call_id=context.function_call_id,
+            schema=partial(wrapping.schema_of, tool),
+            function=getattr(tool, "func", tool),
+            native=context,
         )
-        if isinstance(agent := self._context._invocation_context.agent, BaseAgent):
-            ctx.agent = agent.name
-        if structure.delegate(tool) is not None:
-            ctx.state[RUNS_AGENTS] = True
-        return ctx
+        self._is_function = isinstance(tool, FunctionTool)
 
-    def _schema(self) -> Schema | None:
-        if (declaration := self.tool._get_declaration()) is None:
-            return None
-        if declaration.parameters is None:
-            return declaration.parameters_json_schema
-        schema = declaration.parameters.json_schema
-        return schema.model_dump(mode="json", by_alias=True, exclude_none=True)
+    def error_result(self, text: str) -> Any:
+        return {"error": text}
 
-    async def _invoke(self, method: Any, ctx: ToolContext) -> Any:
+    async def invoke(self, method: Any, ctx: ToolContext) -> Any:
         with self._off_the_loop(ctx):
-            result = await method(args=ctx.arguments, tool_context=self._context)
-        if self._waits():
+            result = await method(args=ctx.arguments, tool_context=ctx.native)
+        if self.waits():
             ctx.mark("paused")
         elif error := _error_in(result):
             if isinstance(error, str) and error.startswith(f"Invoking `{ctx.name}()` failed"):
-                raise turned_down(ctx, result)
-            ctx.mark("failed", "tool_error")
+                raise self.turned_down(result)
+            self.mark_failed()
         return result
+
+    def waits(self) -> bool:
+        actions, call_id = self.ctx.native.actions, self.ctx.call_id
+        is_unconfirmed = call_id in actions.requested_tool_confirmations
+        return is_unconfirmed or call_id in actions.requested_auth_configs
 
     def _off_the_loop(self, ctx: ToolContext) -> AbstractContextManager[None]:
         """ADK calls a plain function on the event loop, where the call's timeout could not fire."""
-        if ctx.deadline == self._run.ctx.deadline or not isinstance(self.tool, FunctionTool):
+        if ctx.deadline == (ctx.parent and ctx.parent.deadline) or not self._is_function:
             return _ON_THE_LOOP
         return use_executor_for_sync_callables(None)  # type: ignore[arg-type]  # the loop's own
-
-    def _waits(self) -> bool:
-        actions = self._context.actions
-        is_unconfirmed = self._id in actions.requested_tool_confirmations
-        return is_unconfirmed or self._id in actions.requested_auth_configs
 
 
 def _error_in(result: object) -> object:
     return result.get("error") if isinstance(result, dict) else None
 
 
-def _execute_code(
-    executor: object, method: Any, invocation_context: Any, code_execution_input: CodeExecutionInput
+def execute_code(
+    plan: Plan, executor: object, method: Any, /, invocation_context: Any, code_execution_input: Any
 ) -> Any:
-    run, given = RUN.get(), code_execution_input
-    if run is None or current() is not run.ctx:  # inside a tool, that call stands for it
+    given = code_execution_input
+    if Run.current() is None:  # inside a tool, that call stands for it
         return method(invocation_context, given)
 
     def execute(ctx: ToolContext) -> Any:
         given.code = ctx.arguments["code"]
         result = method(invocation_context, given)
         if result.stderr:
-            ctx.mark("failed", "tool_error")
+            call.mark_failed()
         return result
 
-    arguments = {"code": given.code}
-    ctx = requested_call(
-        run.ctx.plan, structure.EXECUTE_CODE, arguments, schema=_CODE, native=invocation_context
-    )
-    result = call_tool(ctx, execute, lambda text: CodeExecutionResult(stderr=text))
-    is_own = isinstance(result, CodeExecutionResult)
-    return result if is_own else CodeExecutionResult(stdout=as_text(result))
+    name, arguments = wrapping.EXECUTE_CODE, {"code": given.code}
+    call = ToolCall(plan, name, arguments, schema=_CODE, native=invocation_context)
+    result = call.call(execute)
+    if isinstance(result, CodeExecutionResult):
+        return result
+    text = as_text(result)
+    return CodeExecutionResult(stderr=text) if call.ctx.error else CodeExecutionResult(stdout=text)

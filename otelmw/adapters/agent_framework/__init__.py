@@ -1,47 +1,42 @@
-"""Microsoft Agent Framework: agents and workflows, guarded in place."""
+"""Microsoft Agent Framework: agents and workflows.
 
-from __future__ import annotations
+`Agent.run` passes through the agent's middleware to its client, whose `FunctionInvocationLayer`
+loops: it asks the model, then runs each tool through function middleware. Every client sends a
+request in `_inner_get_response`, inside all chat middleware. So the run is around `run`, the model
+call around `_inner_get_response`, and the tool call is the last function middleware, added as the
+loop starts. The loop swallows any exception but a `MiddlewareFailure`, which carries our signals.
+"""
 
-from collections.abc import Iterator
 from typing import Any
 
-import agent_framework as af
-
-from otelmw.adapters.agent_framework import runs, structure
-from otelmw.adapters.binding import Binding
-from otelmw.adapters.coverage import Seam
-from otelmw.adapters.scope import has_current_span
-from otelmw.core.context import Context
-from otelmw.telemetry.twins import declare_twins
-
-_CONTEXTS = af.AgentContext, af.ChatContext, af.FunctionInvocationContext
+from otelmw.adapters.base.entry import EntryPoint, around, own_plan
+from otelmw.core.plan import Plan
+from otelmw.telemetry.twins import Twins
 
 
-def supports(target: object) -> bool:
-    return isinstance(target, af.Agent | af.Workflow | af.WorkflowAgent)
+def _agents_plan(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Plan | None:
+    """A plan also travels as middleware: in the native form, and to the clones of a handoff."""
+    plan = None
+    for listed in (kwargs.get("middleware"), getattr(args[0], "middleware", None)):
+        for each in reversed(listed) if isinstance(listed, list | tuple) else ():
+            plan = around(own_plan(each), plan)
+    return around(own_plan(args[0]), plan) if plan else own_plan(args[0])
 
 
-def seams(target: object) -> Iterator[Seam]:
-    return structure.seams(target)
-
-
-def wrap(target: Any, binding: Binding) -> Any:
-    runs.guard(target, binding)
-    return target
-
-
-def native(binding: Binding) -> list[af.AgentMiddleware | af.ChatMiddleware]:
-    """For `Agent(middleware=...)` or `agent.run(middleware=...)`."""
-    return [runs.RunHook(binding), runs.NeedsAgent()]
-
-
-def _is_twin(name: str, ctx: Context) -> bool:
-    operation, _, subject = name.partition(" ")
-    if operation != ctx.operation or not isinstance(ctx.native, _CONTEXTS):
-        return False
-    agent = getattr(ctx.native, "agent", None)
-    is_named = agent is None or subject == (agent.name or agent.id)
-    return is_named and has_current_span(ctx)
-
-
-declare_twins("agent_framework", _is_twin, keeps_current=True)
+ENTRY_POINTS = (
+    EntryPoint("agent_framework:RawAgent.run", ".runs:run_agent", "agent", own=_agents_plan),
+    EntryPoint("agent_framework:Workflow.run", ".runs:run_workflow", "agent"),
+    EntryPoint("agent_framework:BaseChatClient._inner_get_response", ".models:send", "model"),
+    EntryPoint(
+        "agent_framework:FunctionInvocationLayer.get_response", ".tools:loop", hooked_on="class"
+    ),
+)
+PRIVATE_NAMES = {
+    "_inner_get_response": "the method that each chat client must implement",
+    "_wrapped_agent": "the agent behind an `as_tool()` tool",
+    "_tools _FunctionArgumentValidationError": "tells bad arguments from a tool's failure",
+    "_FunctionArgumentsChangedAfterApproval": "tells that the tool did not start",
+}
+TWIN_SPANS = [
+    Twins("agent_framework", ("invoke_agent", "chat", "execute_tool"), keeps_current=True)
+]

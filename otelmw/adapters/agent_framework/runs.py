@@ -1,185 +1,97 @@
-"""The agent layer: one middleware on each agent, and a guard around each workflow's `run`."""
+"""The agent layer, for agents and workflows."""
 
 from __future__ import annotations
 
-import functools
-from collections.abc import Awaitable, Callable, Iterator
-from contextlib import contextmanager
-from types import MethodType
+from collections.abc import Sequence
 from typing import Any
 
 import agent_framework as af
 
-from otelmw.adapters.agent_framework import clients, structure
-from otelmw.adapters.agent_framework.models import ModelHook, settle
-from otelmw.adapters.agent_framework.replies import Exchange, HookExchange
-from otelmw.adapters.agent_framework.tools import ToolHook
-from otelmw.adapters.binding import Binding
-from otelmw.adapters.hooks import hook, intercept
-from otelmw.adapters.model_calls import open_run
-from otelmw.adapters.scope import enclosing_binding
-from otelmw.core.context import AgentContext
-from otelmw.core.request import NO_REQUEST, REQUEST, Request
+from otelmw.adapters.agent_framework import wrapping
+from otelmw.adapters.agent_framework.replies import Escape, Exchange
+from otelmw.adapters.base.endings import PAUSED, Ending, answered
+from otelmw.adapters.base.runs import RunCall
+from otelmw.core.plan import Plan
+
+_SHOWN = ("session", "tools", "options", "client_kwargs", "function_invocation_kwargs")
 
 
-def guard(root: object, binding: Binding) -> None:
-    for member in structure.members(root):
-        if not isinstance(member, af.Agent | af.Workflow) or not (own := binding.claim(member)):
-            continue
-        if isinstance(member, af.Agent):
-            _guard_agent(member, RunHook(own))
-        else:
-            intercept(member, "run", functools.partial(_run_workflow, own))
+def run_agent(plan: Plan, agent: Any, run: Any, /, *args: Any, **keywords: Any) -> Any:
+    return AgentRun(plan, agent, run, args, keywords).start(bool(keywords.get("stream")))
 
 
-def _reach(root: object) -> None:
-    """These are guarded only while a guarded tool runs them."""
-    for member in structure.members(root):
-        if isinstance(member, af.Agent | af.Workflow) and Binding.on(member) is None:
-            run = _run_agent if isinstance(member, af.Agent) else _run_workflow
-            hook(member, "run", run, _borrowed_binding)
-
-
-def _borrowed_binding(member: object) -> Binding | None:
-    return None if Binding.on(member) else enclosing_binding()
-
-
-def _run_agent(binding: Binding, agent: object, run: Any, /, *args: Any, **options: Any) -> Any:
-    options["middleware"] = [RunHook(binding), *(options.get("middleware") or ())]
-    return run(*args, **options)
-
-
-def _guard_agent(agent: af.Agent[Any], own: RunHook) -> None:
-    """The hook is middleware, so that the clones which a handoff workflow makes keep it."""
-    agent.middleware = [own, *(agent.middleware or ())]
-    run = getattr(agent.run, "__func__", None)
-    if run is None:  # the application has replaced it
-        return
-
-    @functools.wraps(run)
-    def guarded(agent: af.Agent[Any], /, *args: Any, **options: Any) -> Any:
-        if own not in (agent.middleware or ()):  # the application has assigned a new list
-            agent.middleware = [own, *(agent.middleware or ())]
-        started = run(agent, *args, **options)
-        # The host starts a stream at its first read, when the request may have been left.
-        if isinstance(started, af.ResponseStream) and (request := REQUEST.get()) is not NO_REQUEST:
-            started.with_pull_context_manager(functools.partial(_within, request))
-        return started
-
-    vars(agent)["run"] = MethodType(guarded, agent)
-
-
-@contextmanager
-def _within(request: Request) -> Iterator[None]:
-    token = REQUEST.set(request)
-    try:
-        yield
-    finally:
-        REQUEST.reset(token)
-
-
-class RunHook(af.AgentMiddleware):
-    """Guards a run, and adds the hooks for its model and tool calls."""
-
-    def __init__(self, binding: Binding) -> None:
-        self._binding = binding
-        self._hooks = ModelHook(binding), ToolHook(binding, _reach)
-
-    def __deepcopy__(self, memo: object) -> RunHook:
-        return self
-
-    async def process(
-        self, context: af.AgentContext, call_next: Callable[[], Awaitable[None]]
-    ) -> None:
-        agent: Any = context.agent
-        ctx = open_run(
-            self._binding.plan,
-            agent,
-            agent.name,
-            context.messages,
-            dict(context.options or ()),
-            session_id=None if context.session is None else context.session.session_id,
-            native=context,
-        )
-        self._binding.refuse_gaps(ctx, structure.client_gaps(agent))
-        others = [one for one in context.client_kwargs.get("middleware", ()) if not _is_hook(one)]
-        hooks = clients.middleware_for(getattr(agent, "client", None), *self._hooks)
-        context.client_kwargs["middleware"] = [*others, *hooks]
-        if getattr(vars(agent).get("_call_chat_client"), "__self__", None) is not agent:
-            agent._call_chat_client = MethodType(_call_with_hooks_last, agent)
-        outermost = bool(agent.middleware) and agent.middleware[0] is self
-        await _Run(ctx, call_next).process(outermost=outermost)
-
-
-class NeedsAgent(af.ChatMiddleware):
-    """`RunHook` removes this. A chat client ignores `RunHook`, and must not then run unguarded."""
-
-    async def process(
-        self, context: af.ChatContext, call_next: Callable[[], Awaitable[None]]
-    ) -> None:
-        raise TypeError("pass pipeline.native(...) to an Agent or its run(), not to a chat client")
-
-
-def _is_hook(middleware: object) -> bool:
-    return type(middleware) in (ModelHook, ToolHook, NeedsAgent, clients.PassOn)
-
-
-def _call_with_hooks_last(agent: Any, context: dict[str, Any], *, stream: bool) -> Any:
-    """Context providers add middleware after all agent middleware has run. Ours stays inside."""
-    kwargs = context["client_kwargs"]
-    if "middleware" in kwargs:
-        kwargs["middleware"] = sorted(kwargs["middleware"], key=_is_hook)
-    return type(agent)._call_chat_client(agent, context, stream=stream)
-
-
-class _Run(HookExchange):
-    ctx: AgentContext
-    response_type = af.AgentResponse
-    update_type = af.AgentResponseUpdate
-
-    async def send(self) -> Any:
-        context = self.ctx.native
-        context.messages, context.options = self.ctx.messages, self.ctx.options or None
-        await self.call_next()
-        return context.result
-
-    def received(self, response: Any) -> None:
-        paused = response is not None and bool(response.user_input_requests)
-        settle(self.ctx, getattr(response, "messages", ()), paused=paused)
-        if paused:
-            self.ctx.mark("paused")
-
-
-def _run_workflow(
-    binding: Binding,
-    workflow: af.Workflow,
-    run: Any,
-    /,
-    message: Any = None,
-    *,
-    stream: bool = False,
-    **options: Any,
+def run_workflow(
+    plan: Plan, workflow: Any, run: Any, /, message: Any = None, **options: Any
 ) -> Any:
-    name = structure.name_of(workflow)
-    ctx = open_run(binding.plan, workflow, name, message, options, native=workflow)
-    exchange = _WorkflowRun(ctx, functools.partial(run, stream=stream))
-    return exchange.stream() if stream else exchange.respond()
+    is_streamed = bool(options.pop("stream", False))
+    return _WorkflowRun(plan, workflow, run, message, options).start(is_streamed)
 
 
-class _WorkflowRun(Exchange):
-    ctx: AgentContext
+class AgentRun(Exchange, RunCall):
+    carrier = Escape
+    response_type, update_type = af.AgentResponse, af.AgentResponseUpdate
 
-    def __init__(self, ctx: AgentContext, run: Callable[..., Any]) -> None:
-        super().__init__(ctx)
+    def __init__(self, plan: Plan, agent: Any, run: Any, args: Any, keywords: Any) -> None:
+        self._run, self._args, self._keywords = run, args, keywords
+        self._given = args[0] if args else keywords.get("messages")
+        native = af.AgentContext(
+            agent=agent,
+            messages=af.normalize_messages(self._given),
+            stream=bool(keywords.get("stream")),
+            **{name: keywords[name] for name in _SHOWN if name in keywords},
+        )
+        options, session = dict(native.options or ()), getattr(native.session, "session_id", None)
+        super().__init__(
+            plan, agent, agent.name, native.messages, options, session_id=session, native=native
+        )
+        self.share_record(agent)
+        self.check(agent, wrapping.seams)
+
+    def send(self) -> Any:
+        ctx, args, keywords = self.ctx, self._args, self._keywords.copy()
+        if self.has_middleware and ctx.options != (keywords.get("options") or {}):
+            keywords["options"] = ctx.options
+        if self.has_middleware and (messages := self._as_given(ctx.messages)) is not self._given:
+            keywords.pop("messages", None)
+            args = messages, *args[1:]
+        return self._run(*args, **keywords)
+
+    def _as_given(self, messages: Any) -> Any:
+        """A subclass's own `run` may rely on getting text where its caller gave text."""
+        is_one = isinstance(messages, list) and len(messages) == 1
+        if isinstance(self._given, str) and is_one and isinstance(messages[0], af.Message):
+            is_text = [each.type for each in messages[0].contents] == ["text"]
+            return messages[0].text if is_text and messages[0].role == "user" else messages
+        return messages if messages or self._given else self._given
+
+    def read(self, response: Any) -> None:
+        self.ending = PAUSED if getattr(response, "user_input_requests", None) else None
+
+    def history(self) -> Sequence[Any]:
+        return getattr(self.response, "messages", ())
+
+    def fate(self, call_id: str, history: Sequence[af.Message]) -> Ending | None:
+        for content in (content for message in reversed(history) for content in message.contents):
+            if content.type == "function_result" and content.call_id == call_id:
+                # The host's own middleware answered it, as for a handoff.
+                return answered(is_error=content.exception is not None)
+        return super().fate(call_id, history)
+
+
+class _WorkflowRun(Exchange, RunCall):
+    carrier = Escape
+
+    def __init__(self, plan: Plan, workflow: Any, run: Any, message: Any, options: Any) -> None:
+        name = wrapping.name_of(workflow)
+        super().__init__(plan, workflow, name, message, options, native=workflow)
         self._run = run
+        self.check(workflow, wrapping.seams)
 
-    async def send(self) -> Any:
-        started = self._run(self.ctx.messages, **self.ctx.options)
-        return started if self.ctx.streaming else await started
+    def send(self) -> Any:
+        return self._run(self.ctx.messages, stream=self.ctx.streaming, **self.ctx.options)
 
-    def received(self, response: Any) -> None:
-        if response is not None and response.get_request_info_events():
-            self.ctx.mark("paused")
+    def read(self, response: Any) -> None:
+        self.ending = PAUSED if response.get_request_info_events() else None
 
     def as_update(self, answer: Any) -> Any:
         is_event = isinstance(answer, af.WorkflowEvent)

@@ -13,57 +13,47 @@ from agent_framework._tools import (
 )
 from pydantic import ValidationError
 
-from otelmw.adapters.agent_framework import structure
 from otelmw.adapters.agent_framework.replies import Escape
-from otelmw.adapters.binding import Binding
-from otelmw.adapters.bypassed import Requested
-from otelmw.adapters.discovery import once_a_run
-from otelmw.adapters.scope import current_run
-from otelmw.adapters.tool_calls import acall_tool, turned_down
+from otelmw.adapters.agent_framework.runs import AgentRun
+from otelmw.adapters.base.runs import carried_by
+from otelmw.adapters.base.tools import ToolCall
 from otelmw.core.context import ToolContext
 from otelmw.core.plan import Plan
-from otelmw.core.signals import Abort, Invalid, Pause
-from otelmw.tools.calls import requested_call
 
 #: In a call's metadata, the arguments that the host compares with the approved ones.
 _AS_APPROVED = "original_arguments_for_messages"
 
 
-class ToolHook(af.FunctionMiddleware):
-    """`reach` hooks an agent or workflow that a tool is about to call."""
+def loop(plan: Plan, client: Any, get_response: Any, /, *args: Any, **keywords: Any) -> Any:
+    keywords["middleware"] = [*(keywords.get("middleware") or ()), _Last(plan)]
+    return get_response(*args, **keywords)
 
-    def __init__(self, binding: Binding, reach: Callable[[object], None]) -> None:
-        self._binding = binding
-        self._reach = reach
+
+class _Last(af.FunctionMiddleware):
+    def __init__(self, plan: Plan) -> None:
+        self._plan = plan
 
     async def process(
         self, context: af.FunctionInvocationContext, call_next: Callable[[], Awaitable[None]]
     ) -> None:
-        call = _ToolCall(self._binding.plan, context)
-        ctx, tool = call.ctx, context.function
-        called = once_a_run(ctx.caller, tool.name, lambda: structure.called_by(tool))
-        for agent in (structure.sub_agent(tool), *called):
-            if agent is not None and Binding.on(agent) is None:
-                self._binding.refuse_gaps(ctx, structure.seams(agent))
-                ctx.state[Binding] = self._binding
-                self._reach(agent)
-        try:
-            context.result = await call.run()
-        except (Abort, Pause) as signal:
-            raise Escape(type(signal).__name__) from signal
+        run = AgentRun.current()
+        with carried_by(Escape):
+            context.result = await _ToolCall(self._plan, context, run).run()
 
 
-class _ToolCall:
-    def __init__(self, plan: Plan, context: af.FunctionInvocationContext) -> None:
+class _ToolCall(ToolCall):
+    _returned: object = None
+    #: The model's arguments, where the host has converted them to richer types.
+    _unconverted: dict[str, Any] | None = None
+
+    def __init__(self, plan: Plan, context: Any, run: AgentRun | None) -> None:
         tool, call_id = context.function, context.metadata.get("call_id")
         self._given = given = dict(context.arguments)
-        self._returned: object = None
         self._approval = context.metadata.get("approval_response")
-        run = current_run()
-        sent = None if run is None else Requested.of(run).take(call_id)
+        sent = run and run.take(call_id)
         if self._approval is not None:
             sent = self._approval.function_call.arguments
-        self.ctx = ctx = requested_call(
+        super().__init__(
             plan,
             tool.name,
             sent,
@@ -72,19 +62,16 @@ class _ToolCall:
             function=tool.func,
             native=context,
         )
-        #: The model's arguments, where the host has converted them to richer types.
-        self._unconverted: dict[str, Any] | None = None
-        if isinstance(ctx.latched, Invalid):
-            error = _FunctionArgumentValidationError(ctx.latched.message)
-            ctx.latched = turned_down(ctx, error, ctx.latched.reason)
-        elif ctx.arguments != given and _converted(tool, ctx.arguments) == given:
-            self._unconverted = copy.deepcopy(ctx.arguments)
+        if self.is_malformed:
+            self.answer_malformed_with(_FunctionArgumentValidationError)
+        elif self.ctx.arguments != given and _converted(tool, self.ctx.arguments) == given:
+            self._unconverted = copy.deepcopy(self.ctx.arguments)
         else:  # the same, or changed by the host's own middleware
-            ctx.arguments = given.copy()
+            self.show(given.copy())
 
     async def run(self) -> Any:
         ctx = self.ctx
-        result = await acall_tool(ctx, self._invoke, str)
+        result = await self.acall(self._invoke)
         parser = ctx.native.function.result_parser
         if ctx.error is None and ctx.executed and type(result) is type(self._returned):
             if parser is af.SKIP_PARSING:
@@ -109,7 +96,7 @@ class _ToolCall:
                 arguments=arguments, context=context, tool_call_id=ctx.call_id, skip_parsing=True
             )
         except _FunctionArgumentValidationError as error:
-            raise turned_down(ctx, error) from None
+            raise self.turned_down(error) from None
         except _FunctionArgumentsChangedAfterApproval:
             ctx.executed = False
             raise

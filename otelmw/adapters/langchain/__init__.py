@@ -1,41 +1,26 @@
-"""LangChain and LangGraph: compiled graphs, guarded in place."""
+"""LangGraph's compiled graphs, which is what `create_agent` returns.
 
-from __future__ import annotations
+`invoke` reads the graph's own `stream`, and the event streams read `astream`, so whichever the
+caller uses is the run. Nodes run in tasks or a thread pool, and their models and tools are hooked
+by `langchain_core`. Error handlers and retry policies let only a `GraphBubbleUp` through, which
+carries our signals. A callback tells the run of an interrupt, and stops nodes after an abort.
+"""
 
-from collections.abc import Iterator
-from typing import Any
+from otelmw.adapters.base.entry import EntryPoint
 
-from langgraph.prebuilt import ToolNode
-from langgraph.pregel import Pregel
-
-from otelmw.adapters.binding import Binding
-from otelmw.adapters.coverage import Seam
-from otelmw.adapters.langchain import backstop, requests, runs, structure
-
-
-def supports(target: object) -> bool:
-    return isinstance(target, Pregel)
-
-
-def seams(target: Any) -> Iterator[Seam]:
-    found = (seam for each in structure.members(target) for seam in structure.seams(*each))
-    return iter(dict.fromkeys(found))
-
-
-def wrap(target: Any, binding: Binding) -> Any:
-    binding.claim(target)
-    for member, _ in structure.members(target):
-        if isinstance(member, Pregel):
-            runs.guard(member)
-        elif isinstance(member, ToolNode):
-            requests.watch(member)
-        else:
-            backstop.guard(member)
-    return target
-
-
-def native(binding: Binding) -> list[Any]:
-    """For `create_agent(middleware=...)`."""
-    from otelmw.adapters.langchain.middleware import PipelineMiddleware
-
-    return [PipelineMiddleware(binding)]
+_GRAPH = "langgraph.pregel.main:Pregel"
+ENTRY_POINTS = (
+    EntryPoint(f"{_GRAPH}.invoke", ".runs:invoke", "agent"),
+    EntryPoint(f"{_GRAPH}.ainvoke", ".runs:ainvoke", "agent"),
+    EntryPoint(f"{_GRAPH}.stream", ".runs:stream", "agent", is_inner=True),
+    EntryPoint(f"{_GRAPH}.astream", ".runs:astream", "agent", is_inner=True),
+    EntryPoint(f"{_GRAPH}.astream_events", ".runs:astream_events", "agent"),
+    EntryPoint(f"{_GRAPH}.copy", ".wrapping:copied"),
+    EntryPoint("langgraph.prebuilt.tool_node:ToolNode._validate_tool_call", ".runs:note_unknown"),
+)
+PRIVATE_NAMES = {
+    "_validate_tool_call": "where a tool node turns down a name that it does not know",
+    "_get_ls_params": "a model's name",
+    "__pregel_checkpointer": "where a subgraph keeps its state",
+}
+TWIN_SPANS = ()

@@ -2,39 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import Any
 from uuid import uuid4
 
 from langchain_core.messages import AIMessage, AIMessageChunk
 from langgraph.types import GraphOutput
 
-from otelmw.core.async_stream import AsyncStream
 from otelmw.core.context import AgentContext
-from otelmw.core.sync_stream import Stream
-
-#: Makes a chunk from a call and its middleware's answer.
-Convert = Callable[[Any, Any], Any]
-
-
-class Chunks(Stream):
-    def __init__(self, ctx: Any, open_source: Callable[[Any], Any], convert: Convert) -> None:
-        super().__init__(ctx, open_source)
-        self._ctx, self._convert = ctx, convert
-
-    def __next__(self, *step: Any) -> Any:
-        chunk = super().__next__(*step)
-        return self._convert(self._ctx, chunk) if chunk is self._ctx.result else chunk
-
-
-class AsyncChunks(AsyncStream):
-    def __init__(self, ctx: Any, open_source: Callable[[Any], Any], convert: Convert) -> None:
-        super().__init__(ctx, open_source)
-        self._ctx, self._convert = ctx, convert
-
-    async def __anext__(self, *step: Any) -> Any:
-        chunk = await super().__anext__(*step)
-        return self._convert(self._ctx, chunk) if chunk is self._ctx.result else chunk
 
 
 def as_output(run: AgentContext, answer: Any) -> Any:

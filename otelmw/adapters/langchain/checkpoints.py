@@ -4,14 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from time import monotonic
 from typing import Any
 
 from langchain_core.messages import AIMessage, ToolMessage
 from langchain_core.runnables.config import merge_configs, var_child_runnable_config
 from langgraph.constants import END
-
-from otelmw.core.context import AgentContext
 
 # Where a subgraph with `checkpointer=True` keeps its state, in its parent's store.
 _INHERITED = ("thread_id", "checkpoint_ns", "__pregel_checkpointer")
@@ -28,20 +25,13 @@ def thread_id(graph: Any, config: Any) -> str | None:
     return None
 
 
-def is_cut_short(run: AgentContext) -> bool:
-    """Whether an abort or a timeout has stopped a graph that keeps a thread of its own."""
-    timed_out = run.deadline is not None and monotonic() >= run.deadline
-    stopped = run.tree.abort is not None or timed_out
-    return stopped and run.native.checkpointer not in (None, False)
-
-
-def mend(graph: Any, config: Any) -> None:
+def close_open_calls(graph: Any, config: Any) -> None:
     with _apart(graph, config) as thread:
         for update in _updates(thread and graph.get_state(thread)):
             graph.update_state(thread, *update)
 
 
-async def amend(graph: Any, config: Any) -> None:
+async def aclose_open_calls(graph: Any, config: Any) -> None:
     with _apart(graph, config) as thread:
         for update in _updates(thread and await graph.aget_state(thread)):
             await graph.aupdate_state(thread, *update)

@@ -2,63 +2,59 @@
 
 from __future__ import annotations
 
-import dataclasses
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
 from langchain.agents.middleware import AgentMiddleware
 from langchain_core.tools import BaseTool
-from langgraph.config import get_config
 
-from otelmw.adapters.binding import Binding
-from otelmw.adapters.coverage import ANY_NAME, Seam
-from otelmw.adapters.langchain import backstop, checkpoints
-from otelmw.adapters.langchain.scope import Scope, active_scope
-from otelmw.adapters.scope import current_run
+from otelmw.adapters.base.coverage import ANY_NAME, Seam, adopt
+from otelmw.adapters.langchain import checkpoints
+from otelmw.adapters.langchain_core.requests import NATIVE_TOOLS
+from otelmw.core.plan import Plan
+from otelmw.core.scope import current, in_force, placed
 
 _RUN = Seam("agent", ANY_NAME, frozenset(), "create_agent's middleware cannot span a run; use wrap")
 
 
 class PipelineMiddleware(AgentMiddleware):
-    """Only opens a scope. The hooks on the model and the tool are inside all other middleware."""
+    """Only puts its plan in force. The hooks on models and tools are inside all middleware."""
 
-    def __init__(self, binding: Binding) -> None:
-        self._binding = binding
+    def __init__(self, plan: Plan) -> None:
+        self._plan = plan
 
     @property
     def name(self) -> str:
-        return f"otelmw_{id(self._binding.plan):x}"  # `create_agent` refuses two of one name
+        return f"otelmw_{id(self._plan):x}"  # `create_agent` refuses two of one name
 
     def wrap_model_call(self, request: Any, handler: Any) -> Any:
-        with self._scope(request.model, request.tools, get_config()):
+        with self._in_force(request.tools):
             return handler(_mended(request))
 
     async def awrap_model_call(self, request: Any, handler: Any) -> Any:
-        with self._scope(request.model, request.tools, get_config()):
+        with self._in_force(request.tools):
             return await handler(_mended(request))
 
     def wrap_tool_call(self, request: Any, handler: Any) -> Any:
-        with self._scope(request.tool, (), request.runtime.config):
+        with self._in_force(None):
             return handler(request)
 
     async def awrap_tool_call(self, request: Any, handler: Any) -> Any:
-        with self._scope(request.tool, (), request.runtime.config):
+        with self._in_force(None):
             return await handler(request)
 
     @contextmanager
-    def _scope(self, member: object, tools: Iterable[Any], config: Any) -> Iterator[None]:
-        if current_run() is None:
-            self._binding.adopt([_RUN])
-        backstop.guard(member)
-        config["callbacks"].add_handler(backstop.BACKSTOP)  # later middleware may swap `member`
-        if (outer := active_scope()) is None:
-            scope = Scope(self._binding, set())
-        else:
-            scope = dataclasses.replace(outer, binding=outer.binding.around(self._binding))
-        scope.tools = scope.tools | {tool.name for tool in tools if isinstance(tool, BaseTool)}
-        with scope.entered():
-            yield
+    def _in_force(self, tools: Iterable[Any] | None) -> Iterator[None]:
+        if (call := current()) is None or call.run is None:
+            adopt(self._plan, [_RUN])
+        names = {tool.name for tool in tools or () if isinstance(tool, BaseTool)}
+        token = NATIVE_TOOLS.set(None if tools is None else names)
+        try:
+            with placed(call, in_force(self._plan)):
+                yield
+        finally:
+            NATIVE_TOOLS.reset(token)
 
 
 def _mended(request: Any) -> Any:

@@ -2,150 +2,158 @@
 
 from __future__ import annotations
 
-import functools
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import AsyncIterator, Iterator
 from contextlib import aclosing, contextmanager
-from types import MethodType
+from functools import partial
+from time import monotonic
 from typing import Any
 
-from langgraph.errors import GraphInterrupt
+from langchain_core.callbacks import BaseCallbackManager
+from langgraph.callbacks import GraphCallbackHandler
+from langgraph.errors import GraphBubbleUp, GraphInterrupt
+from langgraph.types import Command
 
-from otelmw.adapters.binding import Binding
-from otelmw.adapters.langchain import answers, backstop, checkpoints, requests, structure
-from otelmw.adapters.langchain.scope import Escape, Scope, active_scope
-from otelmw.adapters.model_calls import open_run
-from otelmw.core import onion
-from otelmw.core.context import AgentContext
-from otelmw.core.signals import Pause
-
-
-def guard(graph: Any) -> None:
-    """A graph with no binding of its own is guarded only inside another one's run."""
-    vars(graph).update({name: MethodType(hook, graph) for name, hook in _HOOKS.items()})
+from otelmw.adapters.base.endings import PAUSED
+from otelmw.adapters.base.tools import record_unknown
+from otelmw.adapters.langchain import answers, checkpoints, wrapping
+from otelmw.adapters.langchain_core.requests import GraphRun
+from otelmw.core.plan import Plan
 
 
-def _start(name: str, graph: Any, /, *args: Any, **kwargs: Any) -> Any:
-    original = getattr(type(graph), name)
-    # Events of version 3 are made from the chunks of `astream`, which is the run.
-    if kwargs.get("version") == "v3" or (binding := _binding_for(graph)) is None:
-        return original(graph, *args, **kwargs)
-    return getattr(_Run(binding, original, graph, *args, **kwargs), name)()
+def invoke(plan: Plan, graph: Any, method: Any, /, *args: Any, **options: Any) -> Any:
+    run = Run(plan, graph, method, args, options)
+    return answers.as_output(run.ctx, run.call(run.result))
 
 
-async def _ainvoke(graph: Any, /, *args: Any, **kwargs: Any) -> Any:
-    return await _start("ainvoke", graph, *args, **kwargs)
+async def ainvoke(plan: Plan, graph: Any, method: Any, /, *args: Any, **options: Any) -> Any:
+    run = Run(plan, graph, method, args, options)
+    return answers.as_output(run.ctx, await run.acall(run.aresult))
 
 
-def _copy(graph: Any, update: dict[str, Any] | None = None) -> Any:
-    """Copies stay guarded, such as those that `with_config` makes."""
-    copy = type(graph).copy(graph, update)
-    if (own := Binding.on(graph)) is not None:
-        own.claim(copy)
-    guard(copy)
-    return copy
+def stream(plan: Plan, graph: Any, method: Any, /, *args: Any, **options: Any) -> Any:
+    run = Run(plan, graph, method, args, options)
+    return run.stream(run.chunks, convert=partial(answers.as_graph_chunk, run.ctx))
 
 
-_HOOKS: dict[str, Callable[..., Any]] = {"ainvoke": _ainvoke, "copy": _copy} | {
-    name: functools.partial(_start, name)
-    for name in ("invoke", "stream", "astream", "astream_events")
-}
+def astream(plan: Plan, graph: Any, method: Any, /, *args: Any, **options: Any) -> Any:
+    run = Run(plan, graph, method, args, options)
+    return run.astream(run.achunks, convert=partial(answers.as_graph_chunk, run.ctx))
 
 
-def _binding_for(graph: Any) -> Binding | None:
-    own, outer = Binding.on(graph), active_scope()
-    if outer is None:
-        return own
-    if outer.starting:
-        outer.starting = False
-        return None
-    return outer.binding.around(own)
+def astream_events(plan: Plan, graph: Any, method: Any, /, *args: Any, **options: Any) -> Any:
+    """Events come from callbacks, so holding the chunks of `astream` would not hold them."""
+    if options.get("version") == "v3":  # these are made from the chunks of `astream`
+        return method(*args, **options)
+    run = Run(plan, graph, method, args, options)
+    return run.astream(run.achunks, convert=partial(answers.as_event, run.ctx))
 
 
-class _Run:
-    def __init__(
-        self,
-        binding: Binding,
-        original: Callable[..., Any],
-        graph: Any,
-        /,
-        input: Any,  # the host's name for it
-        config: Any = None,
-        **options: Any,
-    ) -> None:
-        self._original, self._graph, self._config = original, graph, config
-        thread = checkpoints.thread_id(graph, config)
-        self._ctx = ctx = open_run(
-            binding.plan, graph, graph.name, input, options, session_id=thread, native=graph
-        )
-        ctx.expects = None  # a graph that calls itself starts another run
-        self._scope = Scope(binding, structure.tool_names(graph), ctx)
+def note_unknown(plan: Plan, node: object, validate: Any, /, call: Any) -> Any:
+    """A tool node may be given calls that came from no chat model."""
+    refusal, run = validate(call), Run.current()
+    if refusal is not None and run is not None and not run.knows_of(call["id"]):
+        record_unknown(plan, call["name"], call["id"])
+    return refusal
 
-    def invoke(self) -> Any:
-        return answers.as_output(self._ctx, onion.call(self._ctx, self._invoke))
 
-    async def ainvoke(self) -> Any:
-        return answers.as_output(self._ctx, await onion.acall(self._ctx, self._ainvoke))
+class Escape(GraphBubbleUp):
+    """Carries its cause past error handlers and retry policies, which let this class through."""
 
-    def stream(self) -> Any:
-        return answers.Chunks(self._ctx, self._chunks, answers.as_graph_chunk)
 
-    def astream(self) -> Any:
-        return answers.AsyncChunks(self._ctx, self._achunks, answers.as_graph_chunk)
+class Run(GraphRun):
+    carrier = Escape
 
-    def astream_events(self) -> Any:
-        """Events come from callbacks, so holding the chunks of `astream` would not hold them."""
-        events = functools.partial(self._achunks, streams_itself=True)
-        return answers.AsyncChunks(self._ctx, events, answers.as_event)
+    def __init__(self, plan: Plan, graph: Any, method: Any, args: Any, options: Any) -> None:
+        self._method, self._rest, self._outer = method, args[2:], Run.enclosing()
+        given = args[0] if args else options.pop("input", None)
+        self._config = args[1] if args[1:] else options.pop("config", None)
+        thread = checkpoints.thread_id(graph, self._config)
+        super().__init__(plan, graph, graph.name, given, options, session_id=thread, native=graph)
+        self.tools = wrapping.tool_names(graph)
+        self.check(graph, wrapping.seams)
 
-    def _invoke(self, ctx: AgentContext) -> Any:
+    def knows_of(self, call_id: str) -> bool:
+        """Whether a reply has held this call. A resumed run's was recorded before the pause."""
+        is_resumed = isinstance(self.ctx.messages, Command | None) and not self.ctx.model_calls
+        is_known = is_resumed or call_id in self.with_unknown
+        return is_known or (self._outer is not None and self._outer.knows_of(call_id))
+
+    def result(self, ctx: object) -> Any:
         try:
-            with self._attempt(streams_itself=True) as start:
-                return start()
+            with self._attempt():
+                return self._send()
         finally:
-            if checkpoints.is_cut_short(ctx):
-                checkpoints.mend(self._graph, self._config)
+            if self._is_cut_short():
+                checkpoints.close_open_calls(self.subject, self._config)
 
-    async def _ainvoke(self, ctx: AgentContext) -> Any:
+    async def aresult(self, ctx: object) -> Any:
         try:
-            with self._attempt(streams_itself=True) as start:
-                return await start()
+            with self._attempt():
+                return await self._send()
         finally:
-            if checkpoints.is_cut_short(ctx):
-                await checkpoints.amend(self._graph, self._config)
+            if self._is_cut_short():
+                await checkpoints.aclose_open_calls(self.subject, self._config)
 
-    def _chunks(self, ctx: AgentContext) -> Iterator[Any]:
+    def chunks(self, ctx: object) -> Iterator[Any]:
         try:
-            with self._attempt(streams_itself=False) as start:
-                yield from start()
+            with self._attempt():
+                yield from self._send()
         finally:
-            if checkpoints.is_cut_short(ctx):
-                checkpoints.mend(self._graph, self._config)
+            if self._is_cut_short():
+                checkpoints.close_open_calls(self.subject, self._config)
 
-    async def _achunks(self, ctx: AgentContext, streams_itself: bool = False) -> AsyncIterator[Any]:
+    async def achunks(self, ctx: object) -> AsyncIterator[Any]:
         try:
-            with self._attempt(streams_itself) as start:
-                async with aclosing(start()) as chunks:
+            with self._attempt():
+                async with aclosing(self._send()) as chunks:
                     async for chunk in chunks:
                         yield chunk
         finally:
-            if checkpoints.is_cut_short(ctx):
-                await checkpoints.amend(self._graph, self._config)
+            if self._is_cut_short():
+                await checkpoints.aclose_open_calls(self.subject, self._config)
 
     @contextmanager
-    def _attempt(self, streams_itself: bool) -> Iterator[Callable[[], Any]]:
-        ctx, scope, config = self._ctx, self._scope, backstop.added_to(self._config)
-        scope.starting, scope.paused = streams_itself, False
-        try:
-            with scope.entered():
-                yield lambda: self._original(self._graph, ctx.messages, config, **ctx.options)
-        except GraphInterrupt:  # how a subgraph pauses
-            scope.paused = True
-            raise
-        except Escape as escape:
-            signal = escape.__cause__ or escape
-            scope.paused = isinstance(signal, Pause)
-            raise signal from signal.__cause__
-        finally:
-            requests.settle(scope, ())
-        if scope.paused:
-            ctx.mark("paused")
+    def _attempt(self) -> Iterator[None]:
+        with self.attempt():
+            try:
+                yield
+            except GraphInterrupt:  # how a subgraph pauses
+                self.ending = PAUSED
+                raise
+
+    def _send(self) -> Any:
+        callbacks = (self._config or {}).get("callbacks") or []
+        if isinstance(callbacks, BaseCallbackManager):
+            callbacks = callbacks.copy()
+            callbacks.add_handler(_WATCHER)
+        elif _WATCHER not in callbacks:
+            callbacks = [*callbacks, _WATCHER]
+        config = {**(self._config or {}), "callbacks": callbacks}
+        return self._method(self.ctx.messages, config, *self._rest, **self.ctx.options)
+
+    def _is_cut_short(self) -> bool:
+        """Whether an abort or a timeout has stopped a graph that keeps a thread of its own."""
+        timed_out = self.ctx.deadline is not None and monotonic() >= self.ctx.deadline
+        is_stopped = self.abort is not None or timed_out
+        return is_stopped and self.ctx.native.checkpointer not in (None, False)
+
+
+class _Watcher(GraphCallbackHandler):
+    raise_error = run_inline = ignore_llm = ignore_chat_model = ignore_agent = True
+
+    @property
+    def ignore_chain(self) -> bool:
+        return (run := Run.current()) is None or run.abort is None
+
+    def on_chain_start(self, *args: Any, **kwargs: Any) -> None:
+        """No node starts after an abort, even if the one before it swallowed that."""
+        if (run := Run.current()) and run.abort:
+            raise Escape(type(run.abort).__name__) from run.abort
+
+    def on_interrupt(self, event: object) -> None:
+        """An interrupted graph returns as usual, and most stream modes show no sign of it."""
+        if run := Run.current():
+            run.ending = PAUSED
+
+
+_WATCHER = _Watcher()

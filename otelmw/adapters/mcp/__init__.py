@@ -1,93 +1,48 @@
-"""The MCP SDK: servers, clients and sessions, guarded in place. FastMCP builds on this package."""
+"""The MCP SDK: servers, clients and sessions. FastMCP builds on this package.
 
-from __future__ import annotations
+A server's `call_tool` is inside all of its middleware, and takes direct calls too. A server is
+another party, so it never comes under an enclosing call. A client's `call_tool` is one call,
+however many requests it takes, and every request leaves through its session's `send_request`, which
+adds the trace. A session keeps the tools that it has listed, as policies need their schemas.
+"""
 
-import functools
-from collections.abc import Iterator
-from contextlib import suppress
 from typing import Any
 
-from mcp import Client, ClientSession
-from mcp.server.auth.middleware.auth_context import get_access_token
-from mcp.server.mcpserver import MCPServer
-from mcp.server.mcpserver.exceptions import ToolError, UnexpectedToolError
-from pydantic import ValidationError
-
-from otelmw.adapters.binding import Binding
-from otelmw.adapters.coverage import ANY_NAME, Seam
-from otelmw.adapters.mcp.clients import guard_calls, guard_session
-from otelmw.adapters.mcp.results import Form
-from otelmw.adapters.mcp.servers import IdentityFunction, ServerGuard, ServerKind
+from otelmw.adapters.base.entry import EntryPoint, own_plan
+from otelmw.core.context import Context
+from otelmw.core.offered import note_guarded
+from otelmw.telemetry.twins import Twins
 
 
-def _is_bad_arguments(error: Exception) -> bool:
-    is_deliberate = isinstance(error, ToolError) and not isinstance(error, UnexpectedToolError)
-    return is_deliberate and isinstance(error.__cause__, ValidationError)
+def listed_tools(session: object) -> dict[str, Any]:
+    found: dict[str, Any] = vars(session).setdefault("_otelmw_tools", {})
+    return found
 
 
-_KIND = ServerKind(
-    Form(), get_access_token, lambda name: ToolError(f"Unknown tool: {name}"), _is_bad_arguments
+async def _note_tools(session: Any, list_tools: Any, /, *args: Any, **kwargs: Any) -> Any:
+    page = await list_tools(*args, **kwargs)
+    listed_tools(session).update(tools := {tool.name: tool for tool in page.tools})
+    note_guarded(own_plan(session) or session, tools)
+    return page
+
+
+def is_calling(ctx: Context | None, tool: str) -> bool:
+    """Whether `ctx` is a call of this tool. Hosts may put a server's name before a tool's."""
+    name = ctx.name if ctx is not None and ctx.layer == "tool" else ""
+    return name == tool or name.endswith((f"_{tool}", f".{tool}"))
+
+
+def _is_twin(name: str, ctx: Context | None) -> bool:
+    operation, _, tool = name.rpartition(" ")
+    return operation == "MCP send tools/call" and is_calling(ctx, tool)
+
+
+ENTRY_POINTS = (
+    EntryPoint("mcp.server.mcpserver:MCPServer.call_tool", ".wrapping:serve", "tool"),
+    EntryPoint("mcp.client.client:Client.call_tool", ".clients:call_tool", "tool"),
+    EntryPoint("mcp.client.client:Client.session", ".clients:session_of"),
+    EntryPoint("mcp.client.session:ClientSession.send_request", ".clients:send_request", "tool"),
+    EntryPoint("mcp.client.session:ClientSession.list_tools", _note_tools, hooked_on="class"),
 )
-
-
-def supports(target: object) -> bool:
-    return isinstance(target, MCPServer | Client | ClientSession)
-
-
-def seams(target: object) -> Iterator[Seam]:
-    if isinstance(target, MCPServer):
-        yield from (Seam("tool", tool.name) for tool in target._tool_manager.list_tools())
-    else:
-        yield Seam("tool", ANY_NAME)
-
-
-def wrap(target: Any, binding: Binding, *, identity: IdentityFunction | None = None) -> Any:
-    if isinstance(target, MCPServer):
-        if guard := ServerGuard.claim(target, _KIND, binding, identity):
-            _guard_server(target, guard)
-        return target
-    refuse_identity(identity)
-    if isinstance(target, ClientSession):
-        guard_session(target, binding)
-        return target
-    if own := binding.claim(target):
-        _guard_client(target, own)
-    try:
-        session = target.session
-    except RuntimeError:  # it is not connected yet
-        return target
-    guard_session(session, binding)
-    return target
-
-
-def refuse_identity(identity: object) -> None:
-    if identity is not None:
-        raise TypeError("identity= is for servers; a client takes it from request_context()")
-
-
-def _guard_server(server: Any, guard: ServerGuard) -> None:
-    """`call_tool` is inside all of the server's middleware, and takes direct calls too."""
-    original = server.call_tool
-
-    @functools.wraps(original)
-    async def call_tool(name: str, arguments: dict[str, Any], context: Any = None) -> Any:
-        tool, request = server._tool_manager.get_tool(name), None
-        with suppress(ValueError):  # a context that was made outside any request
-            request = context and context.request_context
-        ctx = await guard.open(name, tool, arguments, request)
-        schema = tool and tool.output_schema
-        return await guard.run(ctx, lambda judged: original(name, judged, context), schema)
-
-    server.call_tool = call_tool
-
-
-def _guard_client(client: Any, binding: Binding) -> None:
-    build = client._build_session
-
-    async def build_session(*args: Any, **kwargs: Any) -> ClientSession:
-        session: ClientSession = await build(*args, **kwargs)
-        guard_session(session, binding)
-        return session
-
-    client._build_session = build_session
-    guard_calls(client, "call_tool", binding)
+PRIVATE_NAMES = {"_tool_manager": "lists a server's tools without an event loop"}
+TWIN_SPANS = [Twins("mcp-python-sdk", _is_twin, keeps_current=True)]

@@ -2,136 +2,153 @@
 
 from __future__ import annotations
 
-import functools
 import re
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from typing import Any
 
 import anyio
 from mcp import ClientSession, MCPError
-from mcp_types import ListToolsResult, PaginatedRequestParams, TextContent, Tool
+from mcp_types import PaginatedRequestParams, TextContent
 
-from otelmw.adapters.binding import Binding
-from otelmw.adapters.mcp import meta
+from otelmw.adapters.base.calls import refuse_use
+from otelmw.adapters.base.coverage import Seam
+from otelmw.adapters.base.entry import bind, own_plan
+from otelmw.adapters.base.tools import ToolCall
+from otelmw.adapters.mcp import listed_tools, meta
 from otelmw.adapters.mcp.results import Exchange, Form
-from otelmw.adapters.tool_calls import acall_tool, turned_down
-from otelmw.core.context import Context, ToolContext
-from otelmw.core.request import CURRENT
-from otelmw.tools.calls import requested_call, unknown_call
+from otelmw.core.context import ToolContext
+from otelmw.core.middleware import ABILITIES
+from otelmw.core.offered import note_guarded
+from otelmw.core.plan import Plan
+from otelmw.core.scope import current
 
 Send = Callable[[dict[str, Any] | None], Awaitable[Any]]
 
 #: The definition of every client's call. A proxy's call expects it.
 CLIENT_CALL = object()
 
-_ATTRIBUTE = "_otelmw_guard"
 _BEFORE_CHECK, _AFTER_CHECK = Form(), Form(is_checked=False)
 _LISTING_SECONDS = 30
 _MAX_PAGES = 1000
 _NO_SUCH_TOOL = re.compile(r"unknown tool|tool \S{1,200} not found", re.IGNORECASE)
+_TASK_RESULT = Seam("tool", "*", ABILITIES - {"replace"}, "a task's result comes after its call")
 
 
-def guard_calls(client: Any, method: str, binding: Binding) -> None:
-    """Make a client's method one call, however many requests it takes to finish."""
-    original = getattr(client, method)
-
-    @functools.wraps(original)
-    async def call_tool(name: str, arguments: Any = None, *args: Any, **kwargs: Any) -> Any:
-        session = client.session
-        guard = vars(session).get(_ATTRIBUTE) or guard_session(session, binding)
-        return await guard.call(
-            name, arguments, lambda sent: original(name, sent, *args, **kwargs), _AFTER_CHECK
-        )
-
-    setattr(client, method, call_tool)
+def wrap(client: Any, plan: Plan, identity: object = None) -> Any:
+    if identity is not None:
+        raise TypeError("identity= is for servers; a client takes it from request_context()")
+    bind(client, plan)
+    if isinstance(client, ClientSession):
+        note_guarded(plan, listed_tools(client))
+    else:
+        with suppress(RuntimeError):  # it is not connected yet
+            wrap(client.session, plan)
+    return client
 
 
-def guard_session(session: ClientSession, binding: Binding) -> _SessionGuard:
-    if (own := binding.claim(session)) is not None:
-        made = _SessionGuard(session, own)
-        vars(session).update({_ATTRIBUTE: made, "send_request": made.send_request})
-    guard: _SessionGuard = vars(session)[_ATTRIBUTE]
-    return guard
+def session_of(plan: Plan, client: object, get_session: Any, /) -> Any:
+    """A wrapped client's session is wrapped too, whenever it is made."""
+    session, own = get_session(), own_plan(client)
+    return session if own is None or own_plan(session) is own else wrap(session, own)
 
 
-class _SessionGuard:
-    def __init__(self, session: ClientSession, binding: Binding) -> None:
-        self._session, self._binding = session, binding
-        self._send: Callable[..., Awaitable[Any]] = session.send_request
-        self._tools: dict[str, Tool] = {}
-        self._listing = anyio.Lock()
+async def call_tool(
+    plan: Plan, client: Any, method: Any, /, name: str, arguments: Any = None, *args: Any, **kw: Any
+) -> Any:
+    if _is_sent_for_a_host(client) or _Call.is_sending(client.session, name, arguments):
+        return await method(name, arguments, *args, **kw)
+    call = await _Call.open(plan, client.session, name, arguments, _AFTER_CHECK)
+    return await call.run(lambda sent: method(name, sent, *args, **kw))
 
-    async def send_request(self, request: Any, *args: Any, **kwargs: Any) -> Any:
-        if request.method != "tools/call":
-            result = await self._send(request, *args, **kwargs)
-            if isinstance(result, ListToolsResult):
-                self._tools.update((tool.name, tool) for tool in result.tools)
-            return result
-        params = request.params
 
-        def send(arguments: dict[str, Any] | None) -> Awaitable[Any]:
-            ctx: Any = CURRENT.get()
-            sent = {"arguments": arguments, "meta": meta.outgoing(params.meta, ctx.correlation_id)}
-            changed = request.model_copy(update={"params": params.model_copy(update=sent)})
-            return self._send(changed, *args, **kwargs)
+async def send_request(
+    plan: Plan, session: Any, method: Any, /, request: Any, *args: Any, **kwargs: Any
+) -> Any:
+    def send(arguments: dict[str, Any] | None) -> Awaitable[Any]:
+        ctx: Any = current()
+        sent = {"arguments": arguments, "meta": meta.outgoing(params.meta, ctx.correlation_id)}
+        changed = request.model_copy(update={"params": params.model_copy(update=sent)})
+        return method(changed, *args, **kwargs)  # type: ignore[no-any-return]
 
-        if self._is_judged(CURRENT.get(), params):
-            return await send(params.arguments)
-        return await self.call(params.name, params.arguments, send, _BEFORE_CHECK)
+    if request.method in ("tasks/get", "tasks/result") and ToolCall.current() is None:
+        refuse_use(plan, "tool", "task_result", [_TASK_RESULT])
+    if request.method != "tools/call" or _is_sent_for_a_host(session):
+        return await method(request, *args, **kwargs)
+    params = request.params
+    if _Call.is_sending(session, params.name, params.arguments):
+        return await send(params.arguments)
+    call = await _Call.open(plan, session, params.name, params.arguments, _BEFORE_CHECK)
+    return await call.run(send)
 
-    async def call(self, name: str, arguments: Any, send: Send, form: Form) -> Any:
-        ctx = await self._open(name, arguments)
-        tool = self._tools.get(name)
-        exchange = Exchange(ctx, form, tool.output_schema if tool else None)
+
+def _is_sent_for_a_host(client: object) -> bool:
+    """Whether an unwrapped client only carries a call that its host's adapter has judged."""
+    outer = None if own_plan(client) else ToolCall.current()
+    return outer is not None and outer.passes_to_mcp
+
+
+class _Call(ToolCall):
+    def __init__(self, plan: Plan, session: object, name: str, arguments: Any, form: Form) -> None:
+        self._tool, self._form = listed_tools(session).get(name), form
+        self._nothing: Any = None if arguments is None else {}
+        schema = self._tool and self._tool.input_schema
+        super().__init__(plan, name, arguments, schema=schema, native=session)
+        self.stands_for(CLIENT_CALL, None, forwards=True)
+
+    @classmethod
+    async def open(cls, plan: Plan, session: Any, name: str, arguments: Any, form: Form) -> _Call:
+        failure = None if name in listed_tools(session) else await _look_for(session, name)
+        call = cls(plan, session, name, arguments, form)
+        if call._tool is None:  # a server may serve it all the same, so only that turns it down
+            call.mark_unlisted()
+        if failure is not None and not call.is_malformed and call.applying():
+            call.refuse(failure)  # without the tool's schema, a policy might not bind
+        return call
+
+    @classmethod
+    def is_sending(cls, session: object, name: str, arguments: object) -> bool:
+        """Whether this request is the one that the current call has let through."""
+        call, given = cls.current(), (session, name, arguments or {})
+        return call is not None and (call.ctx.native, call.ctx.name, call.ctx.arguments) == given
+
+    def error_result(self, text: str) -> Any:
+        return self._form.error(text)
+
+    async def run(self, send: Send) -> Any:
+        exchange = Exchange(self, self._form, self._tool and self._tool.output_schema)
 
         async def operation(ctx: ToolContext) -> Any:
             try:
-                result = await send(ctx.arguments or (None if arguments is None else {}))
+                result = await send(ctx.arguments or self._nothing)
             except MCPError as error:
-                if not ctx.known and _NO_SUCH_TOOL.search(error.message):
-                    raise turned_down(ctx, error, "unknown_tool") from None
+                if self._tool is None and _NO_SUCH_TOOL.search(error.message):
+                    raise self.turned_down(error, "unknown_tool") from None
                 raise
-            if not ctx.known and _NO_SUCH_TOOL.search(_error_text(result)):
-                raise turned_down(ctx, result, "unknown_tool")
+            if self._tool is None and _NO_SUCH_TOOL.search(_error_text(result)):
+                raise self.turned_down(result, "unknown_tool")
             return exchange.show(result)
 
-        refusal = await acall_tool(ctx, operation, form.error)
-        return exchange.answer() if ctx.error is None else refusal
+        refusal = await self.acall(operation)
+        return exchange.answer() if self.ctx.error is None else refusal
 
-    async def _open(self, name: str, arguments: Any) -> ToolContext:
-        failure = None if name in self._tools else await self._look_for(name)
-        plan, tool = self._binding.plan, self._tools.get(name)
-        if tool is None and (unknown := unknown_call(plan, name)).name != name:
-            return unknown
-        schema = tool.input_schema if tool else None
-        ctx = requested_call(plan, name, arguments, schema=schema, native=self._session)
-        # A server may serve tools that it does not list, so only the server can turn one down.
-        ctx.known, ctx.definition = tool is not None, CLIENT_CALL
-        ctx.latched, ctx.forwards = ctx.latched or failure, True
-        return ctx
 
-    async def _look_for(self, name: str) -> Exception | None:
-        """List tools until `name` is among them. Without its schema, a policy might not bind."""
-        params = None
-        try:
-            with anyio.fail_after(_LISTING_SECONDS):
-                async with self._listing:
-                    for _ in range(_MAX_PAGES):
-                        if name in self._tools:
-                            break
-                        page = await self._session.list_tools(params=params)
-                        if not page.next_cursor:
-                            break
-                        params = PaginatedRequestParams(cursor=page.next_cursor)
-        except (MCPError, TimeoutError) as error:
-            return error
-        return None
-
-    def _is_judged(self, ctx: Context | None, params: Any) -> bool:
-        """Whether this request is the one that the current call has let through."""
-        if not isinstance(ctx, ToolContext) or ctx.native is not self._session or not ctx.running:
-            return False
-        return bool(ctx.name == params.name and ctx.arguments == (params.arguments or {}))
+async def _look_for(session: Any, name: str) -> Exception | None:
+    """List tools until `name` is among them. Returns what stopped that, if anything did."""
+    params = None
+    try:
+        with anyio.fail_after(_LISTING_SECONDS):
+            async with vars(session).setdefault("_otelmw_listing", anyio.Lock()):
+                for _ in range(_MAX_PAGES):
+                    if name in listed_tools(session):
+                        break
+                    page = await session.list_tools(params=params)
+                    if not page.next_cursor:
+                        break
+                    params = PaginatedRequestParams(cursor=page.next_cursor)
+    except (MCPError, TimeoutError) as error:
+        return error
+    return None
 
 
 def _error_text(result: Any) -> str:

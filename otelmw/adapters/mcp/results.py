@@ -14,7 +14,8 @@ from typing import Any
 from mcp_types import CallToolResult, ContentBlock, InputRequiredResult, TextContent
 from pydantic_core import to_jsonable_python
 
-from otelmw.core.context import Schema, ToolContext
+from otelmw.adapters.base.tools import ToolCall
+from otelmw.core.context import Schema
 from otelmw.tools.result import as_text
 
 _BOOKKEEPING = ("fastmcp", "io.modelcontextprotocol/")
@@ -39,8 +40,8 @@ class Form:
 class Exchange:
     """The result of one call, on its way from the host through middleware and back."""
 
-    def __init__(self, ctx: ToolContext, form: Form, schema: Schema | None) -> None:
-        self._ctx, self._form, self._schema = ctx, form, schema
+    def __init__(self, call: ToolCall, form: Form, schema: Schema | None) -> None:
+        self._call, self._ctx, self._form, self._schema = call, call.ctx, form, schema
         self._given: Any = None
 
     def show(self, result: Any) -> Any:
@@ -55,7 +56,8 @@ class Exchange:
         """The host's own result, unless middleware has changed it."""
         ctx, form, given = self._ctx, self._form, self._given
         value = ctx.result
-        if given is not None and (value is given or ctx.outcome == "paused" or not ctx.chain.steps):
+        is_kept = value is given or ctx.outcome == "paused" or not self._call.has_middleware
+        if given is not None and is_kept:
             return given
         if isinstance(value, form.input_required):
             return form.adopt(value)

@@ -7,142 +7,136 @@ import logging
 import traceback
 from collections.abc import Awaitable, Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import replace
+from typing import Any, ClassVar, Self
 
-from otelmw.adapters.binding import Binding
+from otelmw.adapters.base.entry import bind, own_plan
+from otelmw.adapters.base.tools import ToolCall
 from otelmw.adapters.mcp import meta
 from otelmw.adapters.mcp.results import Exchange, Form
-from otelmw.adapters.tool_calls import acall_tool, turned_down
-from otelmw.core.context import Context, Schema, ToolContext
-from otelmw.core.request import (
-    CURRENT,
-    REQUEST,
-    caller_keywords,
-    new_correlation_id,
-    request_context,
-)
+from otelmw.core.context import Context, ToolContext
+from otelmw.core.plan import Plan
+from otelmw.core.request import REQUEST, caller_keywords, new_correlation_id, request_context
+from otelmw.core.scope import current, in_force, placed
 from otelmw.core.signals import Abort, Denied, Pause
-from otelmw.tools.calls import requested_call, unknown_call
 from otelmw.tools.result import ToolResult
 
 #: Takes the verified access token. Returns an `Identity`, `request_context` keywords or None.
 IdentityFunction = Callable[[Any], Any]
-Run = Callable[[dict[str, Any]], Awaitable[Any]]
 
-_ATTRIBUTE = "_otelmw_guard"
+_IDENTITY = "_otelmw_identity"
 _SEEN = "_otelmw_seen"
 _HOSTS = ("mcp.", "fastmcp.")
 _logger = logging.getLogger("otelmw")
 
 
-@dataclass(frozen=True)
-class ServerKind:
-    """What differs between the two libraries."""
+def wrap(server: Any, plan: Plan, identity: IdentityFunction | None) -> Any:
+    if identity is not None:
+        if not callable(identity):
+            raise TypeError(f"identity must be a function of the access token, not {identity!r}")
+        vars(server)[_IDENTITY] = identity
+    bind(server, plan)
+    return server
 
-    form: Form
-    access_token: Callable[[], object]
-    unknown_tool: Callable[[str], Exception]
-    is_bad_arguments: Callable[[Exception], bool]
+
+def plan_of(server: object) -> Plan | None:
+    """Its own and the process's. An in-process client's stays that client's, as over a wire."""
+    with placed(None, None):
+        return in_force(own_plan(server))
 
 
-class ServerGuard:
-    def __init__(self, server: object, kind: ServerKind, binding: Binding) -> None:
-        self.binding = binding
-        self._server, self._kind = server, kind
-        self._identity: IdentityFunction | None = None
+class ServerCall(ToolCall):
+    """Subclasses say what differs between the two libraries."""
+
+    form: ClassVar[Form]
+    access_token: ClassVar[Callable[[], object]]
+
+    def __init__(self, server: object, name: str, tool: Any, arguments: object, request: Any):
+        plan: Any = plan_of(server)
+        function, schema = getattr(tool, "fn", None), tool and tool.parameters
+        named = name if tool is None else tool.name
+        super().__init__(plan, named, arguments, schema=schema, function=function, native=tool)
+        self.request, self._caller = request, REQUEST.get()
+        # With a definition, a tool that calls itself is a second call, and is judged again.
+        self.stands_for(server, getattr(function, "__otelmw__", None))
+        if tool is None:
+            self.mark_unlisted()
+            self.refuse(self.turned_down(self.unknown_tool(name), "unknown_tool"))
 
     @classmethod
-    def claim(
-        cls, server: object, kind: ServerKind, binding: Binding, identity: IdentityFunction | None
-    ) -> ServerGuard | None:
-        """The guard for `server`'s hooks, or None if it has hooks, which now serve this too."""
-        if identity is not None and not callable(identity):
-            raise TypeError(f"identity must be a function of the access token, not {identity!r}")
-        if (own := binding.claim(server)) is not None:
-            vars(server)[_ATTRIBUTE] = cls(server, kind, own)
-        guard: ServerGuard = vars(server)[_ATTRIBUTE]
-        if identity is not None:
-            guard._identity = identity
-        return None if own is None else guard
-
-    async def open(self, name: str, tool: Any, arguments: object, request: Any) -> ToolContext:
-        """The context of a call. `tool` is None if there is none, and `request` if it is direct."""
-        sent = getattr(request, "meta", None) or {}
+    async def open(cls, server: Any, name: str, tool: Any, arguments: Any, request: Any) -> Self:
+        """`tool` is None if there is none, and `request` is None if the call is direct."""
         with ExitStack() as scope:
-            outer = CURRENT.get()
-            if not _is_same_request(outer, request):
-                # An in-process client's run, policies and aborts stay its own, as over a wire.
-                scope.callback(CURRENT.reset, CURRENT.set(None))
-                scope.enter_context(request_context(correlation_id=_correlation_id(sent, outer)))
-            refusal = None if self._identity is None else await self._identify(scope)
-            ctx = self._context(name, tool, arguments)
-        ctx.latched = refusal or ctx.latched
-        ctx.state[ServerGuard] = request
-        return ctx
+            outer, sent = ServerCall.of_operation(), getattr(request, "meta", None) or {}
+            # A server's own call is current when it reaches a mounted server.
+            if outer is None or not (request is None or request is outer.request):
+                correlation_id = _correlation_id(sent, current())
+                scope.enter_context(placed(None, None))
+                scope.enter_context(request_context(correlation_id=correlation_id))
+            identity = vars(server).get(_IDENTITY)
+            refusal = identity and await cls._identify(identity, scope)
+            call = cls(server, name, tool, arguments, request)
+        if refusal:
+            call.refuse(refusal)
+        return call
 
-    async def run(self, ctx: ToolContext, run: Run, output_schema: Schema | None) -> Any:
+    def unknown_tool(self, name: str) -> Exception:
+        raise NotImplementedError
+
+    def is_bad_arguments(self, error: Exception) -> bool:
+        raise NotImplementedError
+
+    def error_result(self, text: str) -> Any:
+        return self.form.error(text)
+
+    async def run(self, send: Callable[[dict[str, Any]], Awaitable[Any]]) -> Any:
         """The host's result or exception, as unwrapped, or an error result of our own."""
-        form = self._kind.form
-        exchange = Exchange(ctx, form, output_schema)
+        ctx = self.ctx
+        exchange = Exchange(self, self.form, ctx.native and ctx.native.output_schema)
         cause: BaseException | None = None
         reported: BaseException | None = None
 
         async def operation(ctx: ToolContext) -> Any:
             nonlocal cause, reported
             try:
-                return exchange.show(await run(ctx.arguments))
+                return exchange.show(await send(ctx.arguments))
             except Exception as error:  # noqa: BLE001
                 # One that a nested call has recorded came from inside the tool's body.
-                if self._kind.is_bad_arguments(error) and not hasattr(error, _SEEN):
+                if self.is_bad_arguments(error) and not hasattr(error, _SEEN):
                     setattr(error, _SEEN, True)
-                    raise turned_down(ctx, error) from None
+                    raise self.turned_down(error) from None
                 cause, reported = _tools_own(error), error
             raise cause
 
         try:
-            with self.entered(ctx):
-                refusal = await acall_tool(ctx, operation, form.error)
+            with self.entered():
+                refusal = await self.acall(operation)
         except Exception as error:
             if error is not ctx.error:  # the host's own refusal
                 raise
             if reported is None or error is not cause or isinstance(error, Abort | Pause):
                 ending = replace(ToolResult.of(ctx), reason=ctx.reason or "awaiting_approval")
-                return form.error(ending.content)
+                return self.form.error(ending.content)
         else:
             return exchange.answer() if ctx.error is None else refusal
         raise reported
 
     @contextmanager
-    def entered(self, ctx: ToolContext) -> Iterator[None]:
+    def entered(self) -> Iterator[None]:
         """Make the call's identity and its client's trace current."""
-        sent = None if ctx.parent else getattr(ctx.state[ServerGuard], "meta", None)
-        token = REQUEST.set(ctx.request)
+        sent = None if self.ctx.parent else getattr(self.request, "meta", None)
+        token = REQUEST.set(self._caller)
         try:
             with meta.callers_trace(sent or {}):
                 yield
         finally:
             REQUEST.reset(token)
 
-    def _context(self, name: str, tool: Any, arguments: object) -> ToolContext:
-        plan = self.binding.plan
-        if tool is None:
-            ctx = unknown_call(plan, name)
-            ctx.latched = turned_down(ctx, self._kind.unknown_tool(name), "unknown_tool")
-        else:
-            function = getattr(tool, "fn", None)
-            ctx = requested_call(
-                plan, tool.name, arguments, schema=tool.parameters, function=function, native=tool
-            )
-        # With a definition, a tool that calls itself is a second call, and is judged again.
-        ctx.definition = self._server
-        return ctx
-
-    async def _identify(self, scope: ExitStack) -> Denied | None:
+    @classmethod
+    async def _identify(cls, identity: IdentityFunction, scope: ExitStack) -> Denied | None:
         scope.enter_context(request_context(roles=()))  # whoever was named before is unverified
         try:
-            token = self._kind.access_token()
-            found = None if token is None or self._identity is None else self._identity(token)
+            found = None if (token := cls.access_token()) is None else identity(token)
             found = await found if inspect.isawaitable(found) else found
             if found is not None:
                 scope.enter_context(request_context(**caller_keywords(found)))
@@ -152,13 +146,6 @@ class ServerGuard:
             _logger.error("The identity function failed with %s.", type(error).__name__)
             return Denied("no_identity", "The caller could not be identified.")
         return None
-
-
-def _is_same_request(outer: Context | None, request: object) -> bool:
-    """Whether a server's own call is current, as when it reaches a mounted server."""
-    while outer is not None and ServerGuard not in outer.state:
-        outer = outer.twin_of
-    return outer is not None and (request is None or request is outer.state[ServerGuard])
 
 
 def _correlation_id(sent: Mapping[str, Any], outer: Context | None) -> str:

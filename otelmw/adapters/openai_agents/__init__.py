@@ -1,78 +1,42 @@
-"""OpenAI Agents SDK: a runner that guards whichever agent it is given."""
+"""OpenAI Agents SDK: a runner, which guards whichever agent it is given.
 
-from __future__ import annotations
+The SDK has no middleware. `Runner.run` loops: it asks the acting agent for its tools, calls the
+model, and runs the calls in the reply through approvals, guardrails and each tool's own function.
+That function is a field, and the SDK tells tools apart by identity, so each tool is hooked in place
+as it is asked for. After a handoff another agent acts, and its part is a run inside the first. The
+SDK turns a tool's exception into text, so a signal waits on the run until the next model call.
+"""
 
-from collections.abc import Iterable
 from typing import Any
 
-from agents import Agent, Runner
-from agents.run import AgentRunner
+from otelmw.adapters.base.entry import OWN_PLAN, EntryPoint
+from otelmw.core.plan import Plan
 
-from otelmw.adapters.binding import Binding
-from otelmw.adapters.coverage import ANY_NAME, Seam
-from otelmw.adapters.hosts import UnsupportedError
-from otelmw.adapters.openai_agents import reach, structure
-from otelmw.adapters.openai_agents.runs import PlainRun
-from otelmw.adapters.openai_agents.streams import StreamedRun
-from otelmw.core.signals import LAYERS
 
-# `run_streamed` takes these by position too.
-_STREAM_OPTIONS = (
-    *("context", "max_turns", "hooks", "run_config", "previous_response_id"),
-    *("auto_previous_response_id", "conversation_id", "session"),
+def _runners_plan(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Plan | None:
+    return getattr(args[0], OWN_PLAN, None)  # a subclass inherits it
+
+
+_MODEL = "agents.models.interface:Model"
+ENTRY_POINTS = (
+    EntryPoint("agents.run:Runner.run", ".runs:run", "agent", own=_runners_plan),
+    EntryPoint("agents.run:Runner.run_sync", ".runs:run_sync", "agent", own=_runners_plan),
+    EntryPoint("agents.run:Runner.run_streamed", ".streams:start", "agent", own=_runners_plan),
+    EntryPoint("agents.realtime.runner:RealtimeRunner.run", ".runs:run_realtime", "agent"),
+    EntryPoint("agents.agent:AgentBase.get_all_tools", ".tools:begin_turn"),
+    EntryPoint(f"{_MODEL}.get_response", ".models:get_response", "model"),
+    EntryPoint(f"{_MODEL}.stream_response", ".models:stream_response", "model"),
+    EntryPoint("agents.mcp.server:MCPServer.call_tool", ".tools:call_mcp_tool"),
 )
-
-
-def supports(target: object) -> bool:
-    kind = target if isinstance(target, type) else type(target)
-    return issubclass(kind, Runner) or isinstance(target, Agent)
-
-
-def seams(target: object) -> Iterable[Seam]:
-    if isinstance(target, Agent):
-        return structure.seams(target)
-    return [Seam(layer, ANY_NAME) for layer in LAYERS]
-
-
-def wrap(target: Any, binding: Binding, *, agents: Iterable[Agent[Any]] = ()) -> Any:
-    """`agents` are checked for gaps now. Any other agent is checked when it is run."""
-    if isinstance(target, Agent):
-        raise UnsupportedError(
-            "An OpenAI Agents SDK agent is guarded through its runner:"
-            " `runner = pipeline.wrap(Runner)`, then `await runner.run(agent, ...)`."
-        )
-    for agent in agents:
-        binding.adopt(structure.seams(agent))
-    base = target if isinstance(target, type) else type(target)
-    if (held := Binding.on(base)) is not None:
-        held.merge(binding)
-        return target
-    bases = (base,) if issubclass(base, _Guarded) else (_Guarded, base)
-    own = binding.around(getattr(base, "_otelmw_binding", binding))  # it keeps its base's guards
-    guarded = type(base.__name__, bases, {"_otelmw_binding": own})
-    if target is base:
-        return guarded
-    target.__class__ = guarded
-    return target
-
-
-class _Guarded(Runner):
-    _otelmw_binding: Binding
-
-    @classmethod
-    async def run(cls, starting_agent: Any, input: Any, **options: Any) -> Any:
-        run = PlainRun(cls._otelmw_binding, reach.guard_agent, starting_agent, input, options)
-        return await run.finish(super().run)
-
-    @classmethod
-    def run_sync(cls, starting_agent: Any, input: Any, **options: Any) -> Any:
-        """The SDK's own way to choose and drive an event loop, around the guarded `run`."""
-        blocking = AgentRunner()
-        vars(blocking)["run"] = lambda agent, given, **defaults: cls.run(agent, given, **options)
-        return blocking.run_sync(starting_agent, input)
-
-    @classmethod
-    def run_streamed(cls, starting_agent: Any, input: Any, *args: Any, **options: Any) -> Any:
-        options.update(zip(_STREAM_OPTIONS[: len(args)], args, strict=True))
-        run = StreamedRun(cls._otelmw_binding, reach.guard_agent, starting_agent, input, options)
-        return run.start(super().run_streamed)
+PRIVATE_NAMES = {
+    "_public_agent": "a sandbox agent acts through a clone",
+    "_agent_instance _agent_ref _is_agent_tool": "the agent behind a tool or a handoff",
+    "_current_agent _last_processed_response _binding": "where a stored run goes on",
+    "_last_agent _current_agent_output_schema": "make a result of middleware's answer",
+    "_client": "a model's address",
+    "_invoke_tool_impl _invoke __agents_bind_function_tool__": "see a tool's own exception",
+    "_function_tool_arguments": "drop arguments that were parsed before middleware changed them",
+    "_DEFAULT_FAILURE_HANDLED_ATTR": "tell an error text from a result",
+    "_mcp_server_ref": "the server behind a tool",
+}
+TWIN_SPANS = ()

@@ -9,22 +9,33 @@ from typing import Any
 
 import agents as sdk
 
-from otelmw.adapters.hooks import hook
-from otelmw.adapters.openai_agents.acting import Run, active_run
-from otelmw.adapters.tool_calls import ErrorForm
+from otelmw.adapters.base.tools import ToolCall
+from otelmw.adapters.openai_agents.fields import answer, hook
+from otelmw.adapters.openai_agents.runs import Run
 from otelmw.core.context import ToolContext
-from otelmw.tools.calls import requested_call
 
 
-def guard(tool: object) -> None:
+def guard(tool: Any) -> None:
     if isinstance(tool, sdk.CustomTool):
-        hook(tool, "on_invoke_tool", _custom, active_run)
+        hook(tool, "on_invoke_tool", _custom, tool)
     elif isinstance(tool, sdk.ShellTool | sdk.LocalShellTool) and tool.executor is not None:
-        hook(tool, "executor", _shell, active_run)
+        hook(tool, "executor", _shell, tool)
     elif isinstance(tool, sdk.ApplyPatchTool):
+        if not isinstance(tool.editor, _Editor):
+            tool.editor = _Editor(tool.editor)
         for name in ("create_file", "update_file", "delete_file"):
             if hasattr(tool.editor, name):
-                hook(tool.editor, name, _patch, active_run, tool)
+                hook(tool.editor, name, _patch, tool)
+
+
+class _Editor:
+    """Takes the hooks, since the application may share or copy its own editor."""
+
+    def __init__(self, editor: object) -> None:
+        self._editor = editor
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(object.__getattribute__(self, "_editor"), name)
 
 
 def guard_waiting(state: sdk.RunState[Any]) -> None:
@@ -65,18 +76,19 @@ async def _call(
     call_id: str | None,
     arguments: dict[str, Any],
     execute: Callable[[dict[str, Any]], Any],
-    error_form: ErrorForm,
+    error_form: Callable[[str], Any],
 ) -> Any:
     async def attempt(ctx: ToolContext) -> Any:
         result = execute(ctx.arguments)
         result = await result if inspect.isawaitable(result) else result
         if isinstance(result, sdk.ApplyPatchResult) and result.status == "failed":
-            ctx.mark("failed", "tool_error")
+            call.mark_failed()
         return result
 
-    with run.inside():
-        ctx = requested_call(run.ctx.plan, tool.name, arguments, call_id=call_id, native=tool)
-        return await run.call_tool(ctx, attempt, error_form)
+    with run.acting():
+        call: Any = ToolCall(run.plan, tool.name, arguments, call_id=call_id, native=tool)
+        call.error_result = error_form
+        return await answer(run, call, attempt)
 
 
 def _fields(record: Any) -> dict[str, Any]:

@@ -2,169 +2,168 @@
 
 from __future__ import annotations
 
-import functools
-from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager
+from collections.abc import Collection, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import agents as sdk
+from agents.run import AgentRunner
 
-from otelmw.adapters.binding import Binding
-from otelmw.adapters.bypassed import CANCELLED, PAUSED, Ending
-from otelmw.adapters.coverage import out_of_reach
-from otelmw.adapters.model_calls import open_run
-from otelmw.adapters.openai_agents import answers, executors, models, structure
-from otelmw.adapters.openai_agents.acting import RUN, Run
-from otelmw.core import onion
-from otelmw.core.context import AgentContext
+from otelmw.adapters.base.calls import refuse_use
+from otelmw.adapters.base.coverage import out_of_reach
+from otelmw.adapters.base.endings import CANCELLED, NOT_APPROVED, PAUSED, STOPPED, Ending, answered
+from otelmw.adapters.base.runs import RunCall
+from otelmw.adapters.openai_agents import answers, wrapping
+from otelmw.adapters.openai_agents.parts import Part
+from otelmw.core.plan import Plan
+from otelmw.core.scope import current, placed
 
-_LATE_MODEL = out_of_reach("a model was set in the middle of a turn", ["model"])
+CALLS = frozenset({"function_call", "custom_tool_call"})
+_ANSWERS_CALLS = sdk.ToolInputGuardrailTripwireTriggered, sdk.MaxTurnsExceeded
 
 
-class RunCall:
-    """One run, between its context and the SDK. Subclasses start it in the SDK's ways."""
+async def run(plan: Plan, runner: type, method: Any, /, *args: Any, **options: Any) -> Any:
+    call = Run(plan, runner, method, args, options)
+    output = await call.acall(call.output)
+    if (result := call.result) is None:
+        fields = answers.unstarted(call.given, options.get("context"))
+        result = sdk.RunResult(**fields, _last_agent=call.agent)
+        result.new_items.append(sdk.MessageOutputItem(call.agent, answers.message(output)))
+    if not isinstance(result, sdk.RunResult):  # a subclass's `run` may return anything
+        return output
+    result.final_output = output
+    return result
 
-    streaming = False
 
-    def __init__(
-        self,
-        binding: Binding,
-        guard_agent: Callable[[Any], object],
-        starting_agent: sdk.Agent[Any],
-        given: Any,
-        options: dict[str, Any],
-    ) -> None:
-        self._binding, self._guard_agent = binding, guard_agent
-        self.starting_agent, self.given, self.options = starting_agent, given, options
-        self.state = state = given if isinstance(given, sdk.RunState) else None
-        self.agent = (state and state._current_agent) or starting_agent
-        #: The SDK's result, once there is one.
-        self.result: Any = None
+def run_sync(plan: Plan, runner: Any, method: Any, /, *args: Any, **options: Any) -> Any:
+    """The SDK's own way to choose and drive an event loop, around the guarded `run`."""
+    if method.__module__ != sdk.Runner.__module__:  # a subclass's, which has its own way
+        with placed(current(), plan):
+            return method(*args, **options)
+    blocking: Any = AgentRunner()
+    blocking.run = lambda *_, **defaults: runner.run(*args, **options)
+    return blocking.run_sync(None, None)
 
-    async def send(self, ctx: AgentContext) -> Any:
-        """Make one attempt, and return its final output."""
-        raise NotImplementedError
 
-    def hold(self) -> None:
-        """Only a stream has anything to hold back."""
+def run_realtime(plan: Plan, runner: object, method: Any, /, *args: Any, **options: Any) -> Any:
+    refuse_use(plan, "agent", "realtime", out_of_reach("a realtime session is one open stream"))
+    return method(*args, **options)
 
-    def ending(self) -> Ending | None:
-        """How an attempt ended that raised nothing, unless it was `ok`."""
-        result = self.result
-        return PAUSED if result and (result.interruptions or _is_parked(result)) else None
 
-    async def run(self) -> Any:
-        agent, binding, options = self.agent, self._binding, self.options
+class Run(RunCall):
+    #: The SDK's result, once there is one.
+    result: Any = None
+    part: Part | None = None
+
+    def __init__(self, plan: Plan, runner: type, method: Any, args: Any, options: Any) -> None:
+        given = dict(zip(("starting_agent", "input"), args, strict=False))
+        self._first = given.get("starting_agent") or options.pop("starting_agent")
+        self._method, self.given = method, given["input"] if args[1:] else options.pop("input")
+        self.state = state = self.given if isinstance(self.given, sdk.RunState) else None
+        self.agent = agent = (state and state._current_agent) or self._first
         session = getattr(options.get("session"), "session_id", options.get("conversation_id"))
         # A resumed run has no new input, and its state is not middleware's to edit.
-        messages = self.given if self.state is None else []
-        self.ctx = ctx = open_run(
-            binding.plan, agent, agent.name, messages, options, session_id=session, native=agent
+        messages = self.given if state is None else []
+        super().__init__(
+            plan, runner, agent.name, messages, options, session_id=session, native=agent
         )
-        ctx.streaming = self.streaming
-        for member in structure.members(agent):
-            for name in structure.guarded_names(member.tools):
-                _declare(ctx.plan.observer, member.name, name)
-            if gaps := structure.gaps(member.tools, member.name):
-                binding.refuse_gaps(ctx, gaps)
-        return await onion.acall(ctx, self._attempt)
+        self.check(agent, wrapping.seams)
 
-    async def _attempt(self, ctx: AgentContext) -> Any:
-        run = Run(self._binding, ctx, self.agent, self._guard_agent, self.hold)
-        self._guard_agent(self.agent)
-        if self.state is not None:
-            _resume(run, self.state)
-            run.replies = len(self.state._model_responses)
-        token = RUN.set(run)
+    def start(self) -> Any:
+        return self._method(self._first, self.state or self.ctx.messages, **self.ctx.options)
+
+    async def send(self) -> Any:
+        """Make one attempt, and return its final output."""
+        self.result = await self.start()
+        return getattr(self.result, "final_output", self.result)
+
+    def hold(self) -> None:
+        """Keep a streamed run's events from its consumer until the run has ended."""
+
+    async def output(self, ctx: object) -> Any:
+        self.next_agent = self._acting = self.agent
+        #: (ID, name, arguments) of the calls in the last reply that have not reached a tool.
+        self._asked: list[tuple[str, str, object]] = []
+        #: Calls that get no answer from a tool: handoffs, and those that waited for approval.
+        self.handoffs: set[str] = set()
+        self._resumed: set[str] = set()
+        self._error: BaseException | None = None
         try:
-            output = await self.send(ctx)
-            if run.signal is not None:
-                raise run.signal
+            with self.attempt():
+                output = await self._send_noting_its_end()
         except BaseException as error:
-            run.settle(functools.partial(_cut_short, run, error))
-            await run.end_part(None, error)
+            await self._end_part(None, error)
             raise
-        finally:
-            RUN.reset(token)
-        if len(getattr(self.result, "raw_responses", ())) > run.replies:
-            self._binding.refuse_gaps(ctx, _LATE_MODEL)
-        ending = self.ending()
-        waiting = {item.call_id for item in getattr(self.result, "interruptions", ())}
-        run.settle(functools.partial(_left_over, run, ending, waiting))
-        if ending is not None:
-            ctx.mark(*ending)
-            run.ctx.mark(*ending)
-        return await run.end_part(output)
+        if self.part is not None and self.ending is not None:
+            self.part.ctx.mark(*self.ending)
+        return await self._end_part(output)
 
+    async def _send_noting_its_end(self) -> Any:
+        self._expect_waiting()
+        try:
+            output = await self.send()
+        except BaseException as error:
+            self._error = error
+            raise
+        is_parked = getattr(self.result, "checkpoint_reason", None) is not None
+        if is_parked or getattr(self.result, "interruptions", None):
+            self.ending = PAUSED
+        return output
 
-class PlainRun(RunCall):
-    async def finish(self, host: Callable[..., Awaitable[sdk.RunResult]]) -> sdk.RunResult:
-        self._host = host
-        output = await self.run()
-        result: sdk.RunResult | None = self.result
-        if result is None:
-            fields = answers.unstarted(self.given, self.options.get("context"))
-            result = sdk.RunResult(**fields, _last_agent=self.agent)
-            result.new_items.append(sdk.MessageOutputItem(self.agent, answers.message(output)))
-        result.final_output = output
-        return result
+    def _expect_waiting(self) -> None:
+        """A call that a person has turned down never reaches its tool, and is recorded anyway."""
+        for item in self.state.get_interruptions() if self.state else ():
+            if item.agent is self.agent and item.call_id and (name := item.qualified_name):
+                fields = item.raw_item if isinstance(item.raw_item, dict) else vars(item.raw_item)
+                if fields.get("type") in CALLS:
+                    self._resumed.add(item.call_id)
+                    self.expect(item.call_id, name, fields.get("arguments"), [name])
 
-    async def send(self, ctx: AgentContext) -> Any:
-        async with guarded_options(ctx.options) as options:
-            given = self.state or ctx.messages
-            self.result = await self._host(self.starting_agent, given, **options)
-        return self.result.final_output
+    def acting(self) -> AbstractContextManager[None]:
+        """Calls that are made inside belong to the agent that acts."""
+        return nullcontext() if self.part is None else self.part.inside()
 
+    def expect(self, call_id: str, name: str, arguments: object, known: Collection[str]) -> None:
+        self._asked.append((call_id, name, arguments))
+        super().expect(call_id, name, arguments, known)
 
-@asynccontextmanager
-async def guarded_options(options: dict[str, Any]) -> AsyncIterator[dict[str, Any]]:
-    """The SDK would make a model provider for a run that has none. Ours is hooked first."""
-    config, own = options.get("run_config"), None
-    if config is None:
-        config = sdk.RunConfig(model_provider=(own := sdk.MultiProvider()))
-    elif isinstance(config, dict) and "model_provider" not in config:
-        config = {**config, "model_provider": (own := sdk.MultiProvider())}
-    guard_config(config)
-    try:
-        yield {**options, "run_config": config}
-    finally:
-        if own is not None:
-            await own.aclose()
+    def find_call(self, name: str, arguments: str) -> str | None:
+        """The ID of a call, for a tool that has asked the SDK for a context without one."""
+        if call := next((each for each in self._asked if each[1:] == (name, arguments)), None):
+            self._asked.remove(call)
+        return call[0] if call else None
 
+    def settle(self, history: Sequence[Any] = ()) -> None:
+        self._asked = []
+        with self.acting():
+            super().settle()
 
-def guard_config(config: Any) -> None:
-    fields = config if isinstance(config, dict) else vars(config)
-    models.guard(fields.get("model"))
-    models.guard_provider(fields["model_provider"])
+    def fate(self, call_id: str, history: Sequence[Any]) -> Ending | None:
+        if self._error is not None and not isinstance(self._error, _ANSWERS_CALLS):
+            return None
+        if any(item.call_id == call_id for item in getattr(self.result, "interruptions", ())):
+            return PAUSED
+        if self.ending == CANCELLED:
+            return CANCELLED
+        if call_id in self.handoffs:
+            return answered(is_error=False)
+        return NOT_APPROVED if call_id in self._resumed else STOPPED
 
+    async def begin_model_call(self, messages: list[Any]) -> Any:
+        """Start a handoff target's part. Returns what its middleware answers in its place."""
+        self.settle()
+        self.raise_swallowed()
+        agent, before, self._acting = self.next_agent, self._acting, self.next_agent
+        # Another library may have put a clone in the first agent's place.
+        if agent is not before and (self.handoffs or agent.name != before.name):
+            await self._end_part(None)
+            self.part = Part(self.plan, agent, messages, self.ctx.streaming)
+            await self.part.begin()
+            if self.part.holds_stream:
+                self.hold()
+        return self.part and self.part.answer()
 
-@functools.lru_cache(maxsize=4096)
-def _declare(observer: Any, agent: str, tool: str) -> None:
-    observer.declare(agent, tool)
-
-
-def _is_parked(result: object) -> bool:
-    return getattr(result, "checkpoint_reason", None) is not None
-
-
-def _resume(run: Run, state: sdk.RunState[Any]) -> None:
-    """A call that a person has turned down never reaches its tool, and is recorded all the same."""
-    executors.guard_waiting(state)
-    for item in state.get_interruptions():
-        if item.agent is run.agent and item.call_id and (name := item.qualified_name):
-            call = item.raw_item
-            fields = call if isinstance(call, dict) else vars(call)
-            if fields.get("type") in models.CALLS:
-                run.resumed.add(item.call_id)
-                run.expect(item.call_id, name, fields.get("arguments"), [name])
-
-
-def _left_over(run: Run, ending: Ending | None, waiting: set[str], call_id: str) -> Ending | None:
-    if call_id in waiting:
-        return PAUSED
-    return ending if ending == CANCELLED else run.answered_by_host(call_id)
-
-
-def _cut_short(run: Run, error: BaseException, call_id: str) -> Ending | None:
-    is_answered = sdk.ToolInputGuardrailTripwireTriggered | sdk.MaxTurnsExceeded
-    return run.answered_by_host(call_id) if isinstance(error, is_answered) else None
+    async def _end_part(self, output: object, error: BaseException | None = None) -> Any:
+        """`output`, as the middleware of the handoff target that made it has left it."""
+        part, self.part = self.part, None
+        return output if part is None else await part.end(output, error)

@@ -3,33 +3,42 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator
 from contextlib import aclosing
 from typing import Any
 
 import agents as sdk
 from agents.run_config import DEFAULT_MAX_TURNS
 
-from otelmw.adapters.bypassed import CANCELLED, Ending
+from otelmw.adapters.base.endings import CANCELLED
 from otelmw.adapters.openai_agents import answers
-from otelmw.adapters.openai_agents.runs import RunCall, guarded_options
-from otelmw.core.context import AgentContext
+from otelmw.adapters.openai_agents.runs import Run
+from otelmw.core.plan import Plan
 
+# `run_streamed` takes these by position too.
+_OPTIONS = (
+    *("context", "max_turns", "hooks", "run_config", "previous_response_id"),
+    *("auto_previous_response_id", "conversation_id", "session"),
+)
 _TURN_ENDS = frozenset({"tool_output", "handoff_occured"})
 
 
-class StreamedRun(RunCall):
-    streaming = True
+def start(plan: Plan, runner: type, method: Any, /, *args: Any, **options: Any) -> Any:
+    options.update(zip(_OPTIONS[: len(args[2:])], args[2:], strict=True))
+    return StreamedRun(plan, runner, method, args[:2], options).handle()
+
+
+class StreamedRun(Run):
     _held: list[Any] | None = None
     _made: object = None
     _cancelled: str | None = None
     _is_read = False
 
-    def start(self, host: Callable[..., Any]) -> sdk.RunResultStreaming:
+    def handle(self) -> sdk.RunResultStreaming:
         """The SDK's run begins only once middleware has admitted it, but its caller cannot wait."""
-        self._host, self._handle = host, _Handle(self)
+        self.ctx.streaming, self._handle = True, _Handle(self)
         if self.state is None:
-            self.options["context"] = self._handle.context_wrapper
+            self.ctx.options["context"] = self._handle.context_wrapper
         #: Ends with None.
         self._events: asyncio.Queue[Any] = asyncio.Queue()
         self._taken = asyncio.Event()
@@ -40,7 +49,7 @@ class StreamedRun(RunCall):
     async def _finish(self) -> None:
         output = None
         try:
-            output = await self.run()
+            output = await self.acall(self.output)
         finally:
             self._handle.final_output = output
         events = self._held or []
@@ -54,22 +63,21 @@ class StreamedRun(RunCall):
         self._events.put_nowait(None)
         del self._handle  # or the two would keep each other, and the run's agents, alive
 
-    async def send(self, ctx: AgentContext) -> Any:
-        ctx.released = True  # one result cannot stand for two attempts
-        if ctx.chain.holds_stream:
+    async def send(self) -> Any:
+        self.forbid_repeats()  # one result cannot stand for two attempts
+        if self.holds_stream:
             self.hold()
-        async with guarded_options(ctx.options) as options:
-            given = self.state or ctx.messages
-            self.result = result = self._host(self.starting_agent, given, **options)
-            self._handle.__dict__ = vars(result)
-            if self._cancelled is not None:
-                result.cancel(self._cancelled)
-            try:
-                async with aclosing(result.stream_events()) as events:
-                    await self._forward(events)
-            finally:
-                await asyncio.wait([result.run_loop_task])
+        self.result = result = self.start()
+        self._handle.__dict__ = vars(result)
+        if self._cancelled is not None:
+            result.cancel(self._cancelled)
+        try:
+            async with aclosing(result.stream_events()) as events:
+                await self._forward(events)
+        finally:
+            await asyncio.wait([result.run_loop_task])
         self._made = result.final_output
+        self.ending = CANCELLED if self._cancelled is not None and self._made is None else None
         return self._made
 
     async def _forward(self, events: AsyncIterator[Any]) -> None:
@@ -89,10 +97,6 @@ class StreamedRun(RunCall):
 
     def hold(self) -> None:
         self._held = self._held or []
-
-    def ending(self) -> Ending | None:
-        is_cut = self._cancelled is not None and self._made is None
-        return super().ending() or (CANCELLED if is_cut else None)
 
     def _announce(self, output: object) -> list[Any]:
         """The events of an output that middleware made."""
@@ -157,10 +161,10 @@ class _Handle(sdk.RunResultStreaming):
     def __init__(self, run: StreamedRun) -> None:
         self._run = run
         super().__init__(
-            **answers.unstarted(run.given, run.options.get("context")),
+            **answers.unstarted(run.given, run.ctx.options.get("context")),
             current_agent=run.agent,
             current_turn=0,
-            max_turns=run.options.get("max_turns", DEFAULT_MAX_TURNS),
+            max_turns=run.ctx.options.get("max_turns", DEFAULT_MAX_TURNS),
             _current_agent_output_schema=None,
             trace=None,
         )

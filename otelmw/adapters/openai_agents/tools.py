@@ -9,32 +9,45 @@ from collections.abc import Awaitable, Callable
 from typing import Any
 
 import agents as sdk
+from agents._public_agent import get_public_agent
 from agents.agent_tool_state import get_agent_tool_state_scope, peek_agent_tool_run_result
 from agents.tool import _DEFAULT_FAILURE_HANDLED_ATTR as _IS_ERROR_TEXT
 
-from otelmw.adapters.discovery import once_a_run
-from otelmw.adapters.hooks import hook
-from otelmw.adapters.openai_agents import schemas, structure
-from otelmw.adapters.openai_agents.acting import Run, active_run
-from otelmw.adapters.openai_agents.runs import RunCall, guard_config
-from otelmw.adapters.tool_calls import turned_down
-from otelmw.core.context import AgentContext, ToolContext
-from otelmw.core.request import current
-from otelmw.core.signals import Invalid
-from otelmw.tools.calls import requested_call
+from otelmw.adapters.base.tools import ToolCall
+from otelmw.adapters.openai_agents import executors, schemas
+from otelmw.adapters.openai_agents.fields import answer, hook
+from otelmw.adapters.openai_agents.runs import Run
+from otelmw.core.context import ToolContext
+from otelmw.core.plan import Plan
 from otelmw.tools.result import as_text
 
 Invoker = Callable[[Any, str], Awaitable[Any]]
 
 
-def guard(tool: sdk.FunctionTool) -> None:
+async def begin_turn(plan: Plan, agent: Any, get_all_tools: Any, /, *args: Any, **kw: Any) -> Any:
+    """Hook an agent's tools, which the SDK asks for before each model call and when it resumes."""
+    if (run := Run.current()) and run.state is not None:
+        executors.guard_waiting(run.state)
+    found = await get_all_tools(*args, **kw)
+    if run is not None:
+        run.next_agent = get_public_agent(agent)
+        for tool in found:
+            (_guard if isinstance(tool, sdk.FunctionTool) else executors.guard)(tool)
+    return found
+
+
+async def call_mcp_tool(plan: Plan, server: object, method: Any, /, *args: Any, **kw: Any) -> Any:
+    """The SDK drops `isError` when it turns an MCP result into a tool's output."""
+    result = await method(*args, **kw)
+    if result.is_error and (call := _ToolCall.current()) and call.passes_to_mcp:
+        call.mark_failed()
+    return result
+
+
+def _guard(tool: sdk.FunctionTool) -> None:
     """The SDK's own invoker stays, since it is what makes a conditional approval strict."""
-    if (invoker := _sdk_invoker(tool)) is None:
-        hook(tool, "on_invoke_tool", _invoke, active_run)
-    else:
-        hook(invoker, "_invoke_tool_impl", _invoke, active_run, tool)
-    if tool._mcp_server_ref is not None and (server := tool._mcp_server_ref()) is not None:
-        hook(server, "call_tool", _call_mcp_tool, _current_mcp_call)
+    invoker = _sdk_invoker(tool)
+    hook(invoker or tool, "_invoke_tool_impl" if invoker else "on_invoke_tool", _invoke, tool)
 
 
 def _sdk_invoker(tool: sdk.FunctionTool) -> object:
@@ -44,79 +57,54 @@ def _sdk_invoker(tool: sdk.FunctionTool) -> object:
     return invoker if hasattr(invoker, "_invoke_tool_impl") else None
 
 
-def _current_mcp_call(server: object) -> object:
-    ctx = current()
-    return ctx if ctx is not None and getattr(ctx.native, "_mcp_server_ref", None) else None
-
-
-async def _call_mcp_tool(
-    ctx: ToolContext, server: object, call_tool: Any, *args: Any, **kwargs: Any
-) -> Any:
-    """The SDK drops `isError` when it turns an MCP result into a tool's output."""
-    result = await call_tool(*args, **kwargs)
-    if result.is_error:
-        ctx.mark("failed", "tool_error")
-    return result
-
-
 async def _invoke(run: Run, tool: sdk.FunctionTool, body: Invoker, context: Any, text: str) -> Any:
-    name = tool.qualified_name
-    call = _ToolCall(run, tool, body, context, text)
-    with run.inside():
-        ctx = requested_call(
-            run.ctx.plan,
+    with run.acting():
+        call = _ToolCall(run, tool, body, context, text)
+        return await answer(run, call, call.invoke)
+
+
+class _ToolCall(ToolCall):
+    def __init__(self, run: Run, tool: Any, body: Invoker, context: Any, text: str) -> None:
+        self._tool, self._body, self._context, self._text = tool, body, context, text
+        self._started, name = time.monotonic(), tool.qualified_name
+        self._bad_input = f"Invalid JSON input for tool {tool.name}"
+        server = tool._mcp_server_ref and tool._mcp_server_ref()
+        super().__init__(
+            run.plan,
             name,
             text,
             call_id=getattr(context, "tool_call_id", None) or run.find_call(name, text),
             schema=functools.partial(schemas.as_accepted, tool),
-            function=getattr(tool, "__wrapped__", None),
+            function=server or getattr(tool, "__wrapped__", None),
             native=tool,
         )
-        if isinstance(ctx.latched, Invalid) and _sdk_invoker(tool) is not None:
-            error = sdk.ModelBehaviorError(call.bad_input)
-            ctx.latched = turned_down(ctx, error, ctx.latched.reason)
-        if ctx.latched is None and run.binding.middleware_for(ctx):
-            gaps = once_a_run(run.ctx, name, lambda: structure.plain_runs(tool))
-            run.binding.refuse_gaps(ctx, gaps)
-        return await run.call_tool(ctx, call.attempt, call.error_text)
+        if self.is_malformed and _sdk_invoker(tool) is not None:
+            self.answer_malformed_with(lambda _: sdk.ModelBehaviorError(self._bad_input))
 
-
-class _ToolCall:
-    def __init__(
-        self, run: Run, tool: sdk.FunctionTool, body: Invoker, context: Any, text: str
-    ) -> None:
-        self._run, self._tool, self._context, self._text = run, tool, context, text
-        self._body = functools.partial(body, context)
-        self._started = time.monotonic()
-
-    @property
-    def bad_input(self) -> str:
-        return f"Invalid JSON input for tool {self._tool.name}"
-
-    def error_text(self, text: str) -> str:
+    def error_result(self, text: str) -> str:
         setattr(self._context, _IS_ERROR_TEXT, True)  # so it need not fit an output schema
         return text
 
-    async def attempt(self, ctx: ToolContext) -> Any:
+    async def invoke(self, ctx: ToolContext) -> Any:
         context, text = self._context, self._text
-        if ctx.chain.steps:
+        if self.has_middleware:
             text = context.tool_arguments = as_text(ctx.arguments)
             context._function_tool_arguments = None  # parsed for approval, so now stale
         try:
-            if self._tool._is_agent_tool and hasattr(context, "tool_call"):
-                return await _SubAgentRun(self._run, ctx, context, self._body).delegate()
-            result = await self._body(text)
+            result = await self._body(context, text)
         except sdk.ModelBehaviorError as error:
-            if error.message.startswith(self.bad_input):
-                raise turned_down(ctx, error) from None
+            if error.message.startswith(self._bad_input):
+                raise self.turned_down(error) from None
             raise
         except asyncio.CancelledError as error:
             if self._has_timed_out():  # the SDK cancels the tool, and the run goes on
-                ctx.outcome, ctx.reason, ctx.error = "failed", "timeout", error
+                self.end_with(error, "failed", "timeout")
             raise
         # The application's own invoker has called one of the SDK's, which swallowed an error.
         if getattr(context, _IS_ERROR_TEXT, False):
-            ctx.mark("failed", "tool_error")
+            self.mark_failed()
+        elif self._tool._is_agent_tool and self._has_paused():
+            ctx.mark("paused")
         return result
 
     def _has_timed_out(self) -> bool:
@@ -124,32 +112,10 @@ class _ToolCall:
         limit = self._tool.timeout_seconds
         return limit is not None and time.monotonic() - self._started >= limit * 0.9
 
-
-class _SubAgentRun(RunCall):
-    """The run inside an `as_tool` tool, which the SDK starts on its own runner."""
-
-    def __init__(self, run: Run, call: ToolContext, context: Any, body: Any) -> None:
-        self._call, self._context, self._body = call, context, body
-        self._is_text = list(call.arguments) == ["input"]
-        given = call.arguments["input"] if self._is_text else call.arguments
-        if (paused := self._paused()) is not None:
-            given = paused.to_state()
-        super().__init__(run.binding, run.guard_agent, call.native._agent_instance, given, {})
-
-    async def delegate(self) -> Any:
-        guard_config(self._call.native._resolve_agent_tool_run_config(self._context.run_config))
-        output = await self.run()
-        if self.ctx.outcome == "paused":
-            self._call.mark("paused")
-        return output
-
-    async def send(self, ctx: AgentContext) -> Any:
-        arguments = {"input": ctx.messages} if self._is_text else ctx.messages
-        output = await self._body(as_text(self._call.arguments if self.state else arguments))
-        self.result = self._paused()
-        return output
-
-    def _paused(self) -> Any:
-        scope = get_agent_tool_state_scope(self._context)
-        result = peek_agent_tool_run_result(self._context.tool_call, scope_id=scope)
-        return result if result is not None and result.interruptions else None
+    def _has_paused(self) -> bool:
+        scope, call = (
+            get_agent_tool_state_scope(self._context),
+            getattr(self._context, "tool_call", None),
+        )
+        result = call and peek_agent_tool_run_result(call, scope_id=scope)
+        return bool(result and result.interruptions)

@@ -1,53 +1,30 @@
-"""Pydantic AI: agents, guarded in place, and the same guard as a capability."""
+"""Pydantic AI: agents, and the same guard as a capability.
 
-from __future__ import annotations
+Every way to run an agent resolves its capabilities first, and the guard goes around them there. It
+opens the run, unless the hook on `run` has done so from outside, where middleware can also repeat
+or interrupt it. It puts a toolset under all others, so no hook runs after a tool's policies. Model
+calls are hooked on each model that sends one, so each model of a fallback chain has its own record.
+"""
 
-from collections.abc import Iterator
-from typing import Any
+from otelmw.adapters.base.entry import EntryPoint
+from otelmw.telemetry.twins import Twins
 
-from pydantic_ai import Agent, RunContext
-
-from otelmw.adapters.binding import Binding
-from otelmw.adapters.coverage import Seam
-from otelmw.adapters.pydantic_ai import agents, structure
-from otelmw.adapters.pydantic_ai.capability import Guard
-from otelmw.adapters.pydantic_ai.structure import unwrapped
-from otelmw.adapters.scope import has_current_span
-from otelmw.core.context import Context
-from otelmw.telemetry.twins import declare_twins
-
+ENTRY_POINTS = (
+    EntryPoint("pydantic_ai:Agent.run", ".runs:run", "agent"),
+    EntryPoint("pydantic_ai:Agent.run_stream", ".runs:run_stream"),
+    EntryPoint("pydantic_ai:Agent._resolve_run_capabilities", ".capability:resolve", "agent"),
+    EntryPoint("pydantic_ai.models:Model.request", ".models:request", "model"),
+    EntryPoint("pydantic_ai.models:Model.request_stream", ".models:request_stream", "model"),
+    EntryPoint("pydantic_ai.models:Model.compact_messages", ".models:compact"),
+)
+PRIVATE_NAMES = {
+    "_resolve_run_capabilities": "the one step of every run that comes after `override`",
+    "_infer_name": "names an agent after its variable before the run is recorded",
+    "_run_context": "keeps the run's context out of the caller's `run_stream` block",
+    "_event_iterator _enforce_request_deadline": "put the pipeline under the host's own stream",
+    "_utils": "strips code fences as the host does",
+}
 # The last two are the names in its older formats.
-_RUN_SPANS = ("invoke_agent ", "chat ", "execute_tool ", "agent run", "running ")
-
-
-def supports(target: object) -> bool:
-    return isinstance(unwrapped(target), Agent)
-
-
-def seams(target: object) -> Iterator[Seam]:
-    for member in structure.members(unwrapped(target)):
-        yield from structure.seams(member)
-
-
-def wrap(target: Any, binding: Binding) -> Any:
-    agents.guard(unwrapped(target), binding)
-    return target
-
-
-def native(binding: Binding) -> Guard:
-    """For `Agent(capabilities=[...])` or `agent.run(capabilities=[...])`."""
-    return Guard(binding, agents.hook)
-
-
-def _is_twin(name: str, ctx: Context) -> bool:
-    """The host starts its model and tool spans just outside ours, where the run is current."""
-    if ctx.layer == "agent" and isinstance(ctx.native, RunContext):
-        is_another = name.startswith("invoke_agent ") and name != f"invoke_agent {ctx.name}"
-        if is_another or not name.startswith(_RUN_SPANS):
-            return False
-    elif not (ctx.layer == "model" and name.startswith("chat ")):
-        return False
-    return has_current_span(ctx)
-
-
-declare_twins("pydantic-ai", _is_twin)
+TWIN_SPANS = [
+    Twins("pydantic-ai", ("invoke_agent ", "chat ", "execute_tool ", "agent run", "running "))
+]

@@ -2,124 +2,94 @@
 
 from __future__ import annotations
 
-import copy
 import functools
-from collections.abc import AsyncIterator, Awaitable
-from contextlib import AbstractAsyncContextManager, aclosing, asynccontextmanager
+from collections.abc import AsyncIterator
+from contextlib import aclosing, asynccontextmanager
 from dataclasses import replace
 from typing import Any
 
 from pydantic_ai import InstructionPart, ModelMessage, ModelResponse, RunContext, TextPart
-from pydantic_ai.models import (
-    CompletedStreamedResponse,
-    Model,
-    ModelRequestParameters,
-    StreamedResponse,
-)
+from pydantic_ai.models import CompletedStreamedResponse, ModelRequestParameters, StreamedResponse
 from pydantic_ai.models.fallback import FallbackModel
 from pydantic_ai.models.wrapper import WrapperModel
 
-from otelmw.adapters.binding import Binding
-from otelmw.adapters.bypassed import Requested
-from otelmw.adapters.model_calls import leave_retries_to_pipeline, open_model_call, reported_usage
-from otelmw.adapters.pydantic_ai import runs, structure
-from otelmw.adapters.tool_calls import external_tool
-from otelmw.core import onion
-from otelmw.core.async_stream import AsyncStream
-from otelmw.core.context import ModelContext
+from otelmw.adapters.base.calls import refuse_use
+from otelmw.adapters.base.coverage import Seam, external_tool
+from otelmw.adapters.base.models import ModelCall, reported_usage
+from otelmw.adapters.pydantic_ai import wrapping
+from otelmw.adapters.pydantic_ai.runs import Run
+from otelmw.core.plan import Plan
 from otelmw.core.usage import UNITS, Usage
 
 _NOT_SETTINGS = ("instructions", "tools", "output_tools")
+_PASSING_ON = WrapperModel, FallbackModel
 
 
-def guarded(model: Model, binding: Binding) -> Model:
-    """A subclass would not do as well: the host adds its own work to each one's requests."""
-    sender = _guarded_chain(model, binding) or _Sender(model, binding)
-    outer = WrapperModel(model)
-    vars(outer).update(request=sender.request, request_stream=sender.request_stream)
-    return outer
+def request(plan: Plan, model: Any, method: Any, /, *args: Any, **keywords: Any) -> Any:
+    if isinstance(model, _PASSING_ON):
+        return method(*args, **keywords)
+    return _Call(plan, model, method, *args, **keywords).respond()
 
 
-def _guarded_chain(model: Model, binding: Binding) -> Model | None:
-    """Each model of a fallback chain makes a call of its own, under its own name and price."""
-    if isinstance(model, FallbackModel):
-        model = copy.copy(model)
-        model.models = [guarded(each, binding) for each in model.models]
-        return model
-    if isinstance(model, WrapperModel) and (chain := _guarded_chain(model.wrapped, binding)):
-        model = copy.copy(model)
-        model.wrapped = chain
-        return model
-    return None
+def request_stream(plan: Plan, model: Any, method: Any, /, *args: Any, **keywords: Any) -> Any:
+    if isinstance(model, _PASSING_ON):
+        return method(*args, **keywords)
+    return _Call(plan, model, method, *args, **keywords).relay()
 
 
-class _Sender:
-    def __init__(self, model: Model, binding: Binding) -> None:
-        self._call = functools.partial(_Call, binding, model)
-
-    def request(
-        self,
-        messages: list[ModelMessage],
-        model_settings: Any,
-        model_request_parameters: ModelRequestParameters,
-    ) -> Awaitable[ModelResponse]:
-        return self._call(messages, model_settings, model_request_parameters).respond()
-
-    def request_stream(
-        self,
-        messages: list[ModelMessage],
-        model_settings: Any,
-        model_request_parameters: ModelRequestParameters,
-        run_context: RunContext[Any] | None = None,
-    ) -> AbstractAsyncContextManager[StreamedResponse]:
-        return self._call(messages, model_settings, model_request_parameters).stream(run_context)
+def compact(plan: Plan, model: Any, method: Any, /, *args: Any, **keywords: Any) -> Any:
+    """A provider's own compaction is a model call only where its client is hooked."""
+    library = type(getattr(model, "client", None)).__module__.partition(".")[0]
+    if not isinstance(model, _PASSING_ON) and library not in ("openai", "anthropic"):
+        gap = Seam("model", "compaction", frozenset(), "this model compacts by a client of its own")
+        refuse_use(plan, "model", model.model_name, [gap])
+    return method(*args, **keywords)
 
 
-class _Call:
+class _Call(ModelCall):
+    run: Run | None
     #: The stream of the latest attempt.
     _live: StreamedResponse | None = None
 
     def __init__(
         self,
-        binding: Binding,
-        model: Model,
+        plan: Plan,
+        model: Any,
+        method: Any,
         messages: list[ModelMessage],
-        settings: Any,
-        parameters: ModelRequestParameters,
+        model_settings: Any,
+        model_request_parameters: ModelRequestParameters,
+        run_context: RunContext[Any] | None = None,
     ) -> None:
-        self._binding, self._model = binding, model
-        self._settings, self._parameters = settings, parameters
+        self._method, self._settings, self._run_context = method, model_settings, run_context
+        self._parameters = parameters = model_request_parameters
         self._given = given = {
             **(model.settings or {}),
-            **(settings or {}),
+            **(model_settings or {}),
             "instructions": InstructionPart.join(parameters.instruction_parts or ()),
             "tools": parameters.function_tools,
             "output_tools": parameters.output_tools,
         }
-        name, url = model.model_name, model.base_url or ""
-        self.ctx = ctx = open_model_call(
-            binding.plan, name, model.system, messages, given.copy(), url=url, native=model
-        )
-        if ctx.caller is not None:
-            runs.settle(ctx.caller, messages)
-        gaps = structure.hosted_tools(parameters.native_tools, ctx.agent)
+        name, url, run = model.model_name, model.base_url, Run.current()
+        super().__init__(plan, model, name, model.system, messages, given.copy(), url=url, run=run)
+        agent = self.ctx.agent
         external = (tool for tool in parameters.function_tools if tool.kind == "external")
-        if gaps := gaps + [external_tool(tool.name, ctx.agent) for tool in external]:
-            binding.refuse_gaps(ctx, gaps)
+        self.refuse_gaps(external_tool(tool.name, agent) for tool in external)
+        self.refuse_gaps(wrapping.hosted_tools(parameters.native_tools, agent))
 
     async def respond(self) -> ModelResponse:
-        response = self._as_response(await onion.acall(self.ctx, self._send))
+        response = self._as_response(await self.acall(self._send))
         self._finished(response)
         return response
 
     @asynccontextmanager
-    async def stream(self, native: RunContext[Any] | None) -> AsyncIterator[StreamedResponse]:
-        if gaps := runs.release_gaps(self.ctx):
-            self._binding.refuse_gaps(self.ctx, gaps)
-        async with aclosing(AsyncStream(self.ctx, lambda ctx: self._read(native))) as events:
+    async def relay(self) -> AsyncIterator[StreamedResponse]:
+        if self.run is not None:
+            self.refuse_gaps(self.run.release_gaps(self.ctx.name))
+        async with aclosing(self.astream(self._read)) as events:
             # Until its first event, the call may be repeated or answered by middleware.
             first = await anext(events, None)
-            if self._live is not None and self.ctx.released:
+            if self._live is not None and self.is_released:
                 response = _relaying(self._live, _chained(first, events))
             else:
                 response = self._replaying([each async for each in _chained(first, events)])
@@ -128,8 +98,6 @@ class _Call:
 
     def _request(self) -> tuple[list[ModelMessage], Any, ModelRequestParameters]:
         ctx, parameters = self.ctx, self._parameters
-        if ctx.chain.repeats:
-            leave_retries_to_pipeline(getattr(self._model, "client", None))
         if (options := ctx.options) == self._given:
             return ctx.messages, self._settings, parameters
         parameters = replace(
@@ -142,20 +110,24 @@ class _Call:
         settings = {key: value for key, value in options.items() if key not in _NOT_SETTINGS}
         return ctx.messages, settings, parameters
 
-    async def _send(self, ctx: ModelContext) -> ModelResponse:
-        response = await self._model.request(*self._request())
-        _describe(ctx, response)
+    async def _send(self, ctx: object) -> ModelResponse:
+        response: ModelResponse = await self._method(*self._request())
+        self._describe(response)
         return response
 
-    async def _read(self, native: RunContext[Any] | None) -> AsyncIterator[Any]:
-        async with self._model.request_stream(*self._request(), native) as live:
+    async def _read(self, ctx: object) -> AsyncIterator[Any]:
+        async with self._method(*self._request(), self._run_context) as live:
             self._live = live
             async for event in live:
                 yield event
             if live.cancelled:  # its counts so far are not the bill
                 self.ctx.mark("cancelled")
             else:
-                _describe(self.ctx, live.get())
+                self._describe(live.get())
+
+    def _describe(self, response: ModelResponse) -> None:
+        reply_id, reason = response.provider_response_id, response.finish_reason
+        self.received(_usage(response), reply_id, response.model_name, reason)
 
     def _replaying(self, held: list[Any]) -> StreamedResponse:
         """A call that is over: its held events, or a middleware's answer."""
@@ -172,12 +144,12 @@ class _Call:
         return answer
 
     def _finished(self, response: ModelResponse) -> None:
-        if (run := self.ctx.caller) is None or response.state != "complete":
+        if self.run is None or response.state != "complete":
             return
         known = self._parameters.tool_defs
         for call in response.tool_calls:
             if call.tool_name not in known or known[call.tool_name].kind != "output":
-                Requested.of(run).add(call.tool_call_id, call.tool_name, call.args, known)
+                self.run.expect(call.tool_call_id, call.tool_name, call.args, known)
 
 
 async def _chained(first: object, rest: AsyncIterator[Any]) -> AsyncIterator[Any]:
@@ -195,12 +167,6 @@ def _relaying(live: StreamedResponse, events: AsyncIterator[Any]) -> StreamedRes
 
     vars(live).update(_event_iterator=events, _enforce_request_deadline=enforce)
     return live
-
-
-def _describe(ctx: ModelContext, response: ModelResponse) -> None:
-    ctx.usage = _usage(response)
-    ctx.response_id, ctx.response_model = response.provider_response_id, response.model_name
-    ctx.finish_reasons = (response.finish_reason,) if response.finish_reason else ()
 
 
 def _usage(response: ModelResponse) -> Usage | None:

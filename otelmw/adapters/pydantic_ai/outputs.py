@@ -11,25 +11,24 @@ from pydantic_ai._utils import strip_markdown_fences
 from pydantic_ai.output import OutputContext
 from pydantic_core import from_json
 
-from otelmw.adapters.binding import Binding
-from otelmw.adapters.pydantic_ai import structure
+from otelmw.adapters.base.tools import ToolCall
+from otelmw.adapters.pydantic_ai import wrapping
+from otelmw.adapters.pydantic_ai.runs import Run
 from otelmw.adapters.pydantic_ai.tools import as_json
-from otelmw.adapters.scope import current_run
-from otelmw.adapters.tool_calls import acall_tool, turned_down
 from otelmw.core.context import ToolContext
-from otelmw.tools.calls import requested_call
+from otelmw.core.plan import Plan
 
 Handler = Callable[[Any], Awaitable[Any]]
 
 
 class OutputFunctions:
-    def __init__(self, binding: Binding) -> None:
-        self._binding = binding
+    def __init__(self, plan: Plan) -> None:
+        self._plan = plan
 
     def validate(self, about: OutputContext, sent: Any, validate: Handler) -> Awaitable[Any]:
         """Keep the model's arguments, and the way to validate any that middleware changes."""
-        if about.has_function and (run := current_run()):
-            run.state[self, _call_id(about)] = sent, validate
+        if about.has_function and (run := Run.enclosing()):
+            run.notes[self, _call_id(about)] = sent, validate
         return validate(sent)
 
     async def process(
@@ -44,12 +43,12 @@ class OutputFunctions:
             try:
                 changed = await validate(text.decode())
             except (ValidationError, ModelRetry) as error:
-                raise turned_down(ctx, ModelRetry(str(error))) from None
+                raise call.turned_down(ModelRetry(str(error))) from None
             return await process(changed)
 
-        sent, validate = current_run().state[self, _call_id(about)]  # type: ignore[union-attr]
-        ctx = requested_call(
-            self._binding.plan,
+        sent, validate = Run.enclosing().notes[self, _call_id(about)]  # type: ignore[union-attr]
+        call = _OutputCall(
+            self._plan,
             about.function_name or "output",
             _unfenced(sent, partial=native.partial_output),
             call_id=_call_id(about),
@@ -57,9 +56,14 @@ class OutputFunctions:
             native=native,
         )
         if about.function_name is None:
-            self._binding.refuse_gaps(ctx, [structure.OUTPUT_UNION])
-        shown = as_json(ctx.arguments)
-        return await acall_tool(ctx, invoke, _ask_again)
+            call.refuse_gaps([wrapping.OUTPUT_UNION])
+        shown = as_json(call.ctx.arguments)
+        return await call.acall(invoke)
+
+
+class _OutputCall(ToolCall):
+    def error_result(self, text: str) -> NoReturn:
+        raise ModelRetry(text)  # whatever it returned would become the run's answer
 
 
 def _call_id(about: OutputContext) -> str | None:
@@ -72,8 +76,3 @@ def _unfenced(sent: Any, *, partial: bool) -> Any:
         return sent
     text = strip_markdown_fences(sent, allow_partial=partial)
     return from_json(text, allow_partial="trailing-strings") if partial else text
-
-
-def _ask_again(text: str) -> NoReturn:
-    """Whatever an output function returned would become the run's answer."""
-    raise ModelRetry(text)

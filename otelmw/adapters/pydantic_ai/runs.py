@@ -1,18 +1,19 @@
-"""The agent layer: around `run` where that is hooked, and otherwise inside the host's run hook."""
+"""The agent layer: around `run`, and for any other way to run, inside the host's run hook."""
 
 from __future__ import annotations
 
 import asyncio
 import copy
-import functools
-from collections.abc import Awaitable, Callable, Sequence
+import inspect
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from contextlib import ExitStack, asynccontextmanager
 from contextvars import ContextVar
 from dataclasses import replace
 from time import monotonic
 from typing import Any
 
+from opentelemetry import context
 from pydantic_ai import (
-    Agent,
     AgentRunResult,
     DeferredToolRequests,
     ModelMessage,
@@ -20,142 +21,155 @@ from pydantic_ai import (
     ToolReturnPart,
     UserPromptNode,
 )
+from pydantic_ai._run_context import RUN_STEP_VALUES_VAR
 
-from otelmw.adapters.binding import Binding
-from otelmw.adapters.bypassed import NOT_APPROVED, PAUSED, Ending, Requested, answered
-from otelmw.adapters.coverage import Seam
-from otelmw.adapters.model_calls import open_run
-from otelmw.adapters.pydantic_ai import structure
-from otelmw.adapters.scope import current_run
-from otelmw.core import onion
-from otelmw.core.context import AgentContext, ModelContext
+from otelmw.adapters.base.coverage import Seam
+from otelmw.adapters.base.endings import BAD_ARGUMENTS, NOT_APPROVED, PAUSED, Ending, answered
+from otelmw.adapters.base.runs import RunCall
+from otelmw.adapters.pydantic_ai import wrapping
 from otelmw.core.middleware import ABILITIES
-from otelmw.core.request import current
+from otelmw.core.plan import Plan
+from otelmw.core.scope import CURRENT, ENCLOSING, placed
 
 Handler = Callable[[], Awaitable[AgentRunResult[Any]]]
 
 #: The agent whose `run_stream` is starting.
-STREAMED: ContextVar[object] = ContextVar("otelmw.pydantic_ai.streamed", default=None)
-
-_PROMPT = object()
+_STREAMED: ContextVar[object] = ContextVar("otelmw.pydantic_ai.streamed", default=None)
 _ENDINGS: dict[str, Ending] = {
     "success": answered(is_error=False),
     "denied": NOT_APPROVED,
     "failed": answered(is_error=True),
-    "retried": ("invalid", "bad_arguments"),
+    "retried": BAD_ARGUMENTS,
 }
 
 
-async def run(
-    binding: Binding, agent: Agent[Any, Any], prompt: object, options: dict[str, Any]
-) -> AgentRunResult[Any]:
-    """From out here, middleware can also repeat or interrupt the run."""
+# The host names an agent after its caller's variable, and skips frames that have it as `self`.
+def run(plan: Plan, agent: Any, method: Any, /, *args: Any, **options: Any) -> Any:
+    async def guarded(self: Any) -> AgentRunResult[Any]:
+        if options.get("infer_name", True) and self.name is None:
+            self._infer_name(inspect.currentframe())
+        prompt = args[0] if args else options.pop("user_prompt", None)
+        call = Run(plan, self, prompt, options, options.get("conversation_id"))
+        ctx = call.ctx
+        ctx.streaming = bool(options.get("event_stream_handler") or self.event_stream_handler)
+        return await call.respond(lambda: method(ctx.messages, *args[1:], **ctx.options))
 
-    def start() -> Awaitable[AgentRunResult[Any]]:
-        ctx.state[binding, id(agent)] = True  # for `hooked`, which must not open it again
-        return type(agent).run(agent, ctx.messages, **{**ctx.options, "infer_name": False})
-
-    session = options.get("conversation_id")
-    ctx = open_run(binding.plan, agent, agent.name, prompt, options, session_id=session)
-    ctx.streaming = bool(options.get("event_stream_handler") or agent.event_stream_handler)
-    return await _respond(ctx, start)
+    return guarded(agent)
 
 
-async def hooked(binding: Binding, native: RunContext[Any], handler: Handler) -> Any:
+def run_stream(plan: Plan, agent: Any, method: Any, /, *args: Any, **options: Any) -> Any:
+    """The host lends a run's context to the block, where other calls would join the run."""
+
+    @asynccontextmanager
+    async def guarded(self: Any) -> AsyncIterator[Any]:
+        call, enclosing, trace = CURRENT.get(), ENCLOSING.get(), context.get_current()
+        with ExitStack() as outer:
+            outer.callback(_STREAMED.reset, _STREAMED.set(self))
+            async with method(*args, **options) as result:
+                _STREAMED.set(None)
+                with placed(call, enclosing), ExitStack() as undo:
+                    undo.callback(context.detach, context.attach(trace))
+                    # Now the host puts the run's context back for each step of the block.
+                    undo.callback(RUN_STEP_VALUES_VAR.reset, RUN_STEP_VALUES_VAR.set(None))
+                    yield result
+
+    return guarded(agent)
+
+
+async def attend(plan: Plan, native: RunContext[Any], handler: Handler) -> Any:
     """A run that the host has begun. `handler` only waits for it, since the caller drives it."""
-    outer = current()
-    if isinstance(outer, AgentContext) and outer.state.pop((binding, id(native.agent)), False):
-        outer.native = native
-        return await _attend(binding, outer, handler)
+    outer = Run.current()
+    if outer and outer.subject is native.agent and not outer.has_begun and outer.plan.covers(plan):
+        return await outer.attend(native, handler)
 
     async def start() -> AgentRunResult[Any]:
-        if ctx.messages is not native.prompt and ctx.run is not None:
-            ctx.run.state[_PROMPT] = ctx.messages
+        if ctx.messages is not native.prompt and (first := Run.enclosing()):
+            first.new_prompt = [ctx.messages]
         native.messages[:] = ctx.options.get("message_history") or ()
         try:
-            return await _attend(binding, ctx, handler)
+            return await call.attend(native, handler)
         except asyncio.CancelledError:
             if ctx.deadline is not None and monotonic() >= ctx.deadline:
                 native.cancel()
             raise
 
-    agent, history = native.agent, {"message_history": native.messages.copy()}
-    name = None if agent is None else agent.name
-    ctx = open_run(binding.plan, agent, name, native.prompt, history, native=native)
-    ctx.streaming = STREAMED.get() is agent
-    if any(
-        one.repeats and one.applies_to("agent", ctx.name) for one in binding.middleware_for(ctx)
-    ):
-        why = "only `run` and `run_sync` of a wrapped agent can be repeated"
-        binding.refuse_gaps(ctx, [Seam("agent", ctx.name, ABILITIES - {"repeat"}, why)])
-    return await _respond(ctx, start)
+    call = Run(plan, native.agent, native.prompt, {"message_history": native.messages.copy()})
+    ctx = call.ctx
+    ctx.native, ctx.streaming = native, _STREAMED.get() is native.agent
+    if any(one.repeats for one in call.applying()):
+        why = "only `run` and `run_sync` can be repeated, and not in the native form"
+        call.refuse_gaps([Seam("agent", ctx.name, ABILITIES - {"repeat"}, why)])
+    return await call.respond(start)
 
 
-async def _respond(ctx: AgentContext, start: Handler) -> AgentRunResult[Any]:
+class Run(RunCall):
     """Middleware sees and sets the run's output. The caller gets the host's result around it."""
-    result: AgentRunResult[Any] | None = None
 
-    async def attempt(ctx: AgentContext) -> Any:
-        nonlocal result
-        result = await start()
-        return result.output
+    has_begun = False
+    #: The prompt that middleware has put in place of the caller's, until the first step takes it.
+    new_prompt: Sequence[Any] = ()
 
-    output = await onion.acall(ctx, attempt)
-    if result is None:
-        return AgentRunResult(output)
-    if output is not result.output:
-        result = copy.copy(result)
-        result.output = output
-    return result
+    def __init__(
+        self, plan: Plan, agent: Any, prompt: object, options: Any, session: str | None = None
+    ) -> None:
+        super().__init__(plan, agent, agent and agent.name, prompt, options, session_id=session)
+        #: What each guard's toolset lists, and what each of its output functions was sent.
+        self.notes: dict[object, Any] = {}
+        self.share_record(agent)
+        if agent is not None:
+            self.check(agent, wrapping.seams)
 
+    async def respond(self, start: Handler) -> AgentRunResult[Any]:
+        result: Any = None
 
-async def _attend(binding: Binding, ctx: AgentContext, handler: Handler) -> AgentRunResult[Any]:
-    native = ctx.native
-    gaps = [structure.REALTIME] if native.realtime else []
-    gaps += structure.capability_gaps(native.capabilities.values())
-    if gaps:
-        binding.refuse_gaps(ctx, gaps)
-        if ctx.latched is not None:
-            ctx.executed = False
-            raise ctx.latched
-    paused = False
-    try:
-        result = await handler()
-        if paused := isinstance(result.output, DeferredToolRequests):
-            ctx.mark("paused")
+        async def attempt(ctx: object) -> Any:
+            nonlocal result
+            self.has_begun = False
+            result = await start()
+            return getattr(result, "output", result)  # a subclass's `run` may return anything
+
+        output = await self.acall(attempt)
+        if not hasattr(result, "output"):
+            return AgentRunResult(output) if result is None else output
+        if output is not result.output:
+            result = copy.copy(result)
+            result.output = output
+        return result  # type: ignore[no-any-return]
+
+    async def attend(self, native: RunContext[Any], handler: Handler) -> AgentRunResult[Any]:
+        self.has_begun, self.ctx.native = True, native
+        gaps = [wrapping.REALTIME] if native.realtime else []
+        gaps += wrapping.capability_gaps(native.capabilities.values())
+        if refusal := self.refuse_gaps(gaps):
+            self.ctx.executed = False
+            raise refusal
+        with self.attempt():
+            result = await handler()
+            self.ending = PAUSED if isinstance(result.output, DeferredToolRequests) else None
         return result
-    finally:
-        settle(ctx.run or ctx, native.messages, paused=paused)
 
+    def with_prompt(self, node: Any) -> Any:
+        if type(node) is UserPromptNode and self.new_prompt:
+            node, self.new_prompt = replace(node, user_prompt=self.new_prompt[0]), ()
+        return node
 
-def with_prompt(node: Any) -> Any:
-    """The run's first step, with the prompt that middleware has put in place of the caller's."""
-    if type(node) is UserPromptNode and (run := current_run()) and _PROMPT in run.state:
-        return replace(node, user_prompt=run.state.pop(_PROMPT))
-    return node
+    def history(self) -> Sequence[ModelMessage]:
+        return self.ctx.native.messages  # type: ignore[no-any-return]
 
+    def fate(self, call_id: str, history: Sequence[ModelMessage]) -> Ending | None:
+        for part in (part for message in reversed(history) for part in message.parts):
+            if getattr(part, "tool_call_id", None) == call_id:
+                if isinstance(part, ToolReturnPart):
+                    return _ENDINGS.get(part.outcome)
+                break  # the call itself, so what comes before it is not its result
+        return super().fate(call_id, history)
 
-def release_gaps(ctx: ModelContext) -> list[Seam]:
-    """A streamed reply reaches the caller before middleware that holds only the run can judge."""
-    run = ctx.caller
-    if run is None or not run.chain.holds_stream:
-        return []
-    holders = (one for one in run.chain.members if one.holds_stream_at("agent"))
-    if all(one.applies_to("model", ctx.name) and one.holds_stream_at("model") for one in holders):
-        return []
-    why = "a streamed run can be held back only at its model calls"
-    return [Seam("agent", run.name, ABILITIES - {"replace"}, why)]
-
-
-def settle(run: AgentContext, messages: Sequence[ModelMessage], *, paused: bool = False) -> None:
-    """Record the calls that the tool hook has not seen. `messages` hold any results they got."""
-    Requested.of(run).settle(functools.partial(_fate, messages, paused))
-
-
-def _fate(messages: Sequence[ModelMessage], paused: bool, call_id: str) -> Ending | None:
-    for part in (part for message in reversed(messages) for part in message.parts):
-        if getattr(part, "tool_call_id", None) == call_id:
-            if isinstance(part, ToolReturnPart):
-                return _ENDINGS.get(part.outcome)
-            break  # the call itself, so what comes before it is not its result
-    return PAUSED if paused else None
+    def release_gaps(self, model: str) -> list[Seam]:
+        """A streamed reply reaches the caller before middleware that holds only the run judges."""
+        holders = (one for one in self.applying() if one.holds_stream_at("agent"))
+        if not self.holds_stream or all(
+            one.applies_to("model", model) and one.holds_stream_at("model") for one in holders
+        ):
+            return []
+        why = "a streamed run can be held back only at its model calls"
+        return [Seam("agent", self.ctx.name, ABILITIES - {"replace"}, why)]

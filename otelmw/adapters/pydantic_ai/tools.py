@@ -11,7 +11,6 @@ from typing import Any, NoReturn
 from pydantic import ValidationError
 from pydantic_ai import (
     AbstractToolset,
-    Agent,
     CallDeferred,
     ModelRetry,
     RunContext,
@@ -24,31 +23,26 @@ from pydantic_ai import (
 )
 from pydantic_core import to_json, to_jsonable_python
 
-from otelmw.adapters.binding import Binding
-from otelmw.adapters.bypassed import Requested
-from otelmw.adapters.coverage import Seam
-from otelmw.adapters.discovery import once_a_run
-from otelmw.adapters.pydantic_ai.structure import agents_used_by
-from otelmw.adapters.scope import current_run
-from otelmw.adapters.tool_calls import acall_tool, turned_down
-from otelmw.core import onion
+from otelmw.adapters.base.coverage import Seam
+from otelmw.adapters.base.endings import BAD_ARGUMENTS
+from otelmw.adapters.base.tools import ToolCall
+from otelmw.adapters.pydantic_ai.runs import Run
 from otelmw.core.context import ToolContext
 from otelmw.core.middleware import ABILITIES
-from otelmw.core.signals import Invalid
-from otelmw.tools.calls import requested_call
+from otelmw.core.plan import Plan
 
 Execute = Callable[[dict[str, Any]], Awaitable[Any]]
 
 
 class Tools:
-    """`reach` hooks an agent that a tool is about to call."""
-
-    def __init__(self, binding: Binding, reach: Callable[[Agent[Any, Any]], None]) -> None:
-        self._binding = binding
-        self._reach = reach
+    def __init__(self, plan: Plan) -> None:
+        self.plan = plan
 
     def insert_under(self, toolset: AbstractToolset[Any]) -> AbstractToolset[Any] | None:
-        """The host builds these wrappers anew for each run, so they can be changed."""
+        """Put our toolset under the wrappers, which the host builds anew for each run.
+
+        Returns it, unless that was done in place.
+        """
         if not isinstance(toolset, WrapperToolset):
             return _Innermost(toolset, self)
         if inner := self.insert_under(toolset.wrapped):
@@ -58,52 +52,16 @@ class Tools:
     def execute(
         self, native: RunContext[Any], name: str, validated: dict[str, Any], execute: Execute
     ) -> Awaitable[Any]:
-        """The host's own hook, for a tool that a capability adds above our toolset."""
-        run, manager = current_run(), native.tool_manager
-        if run is not None and name in run.state.get(self, ()):
+        """Guard a tool that a capability adds above our toolset, from the host's own hook."""
+        if (run := Run.enclosing()) and name in run.notes.get(self, ()):
             return execute(validated)
-        tool = manager.tools[name]  # type: ignore[index,union-attr]
-        return self.call(native, name, validated, tool, execute)
-
-    def call(
-        self,
-        native: RunContext[Any],
-        name: str,
-        validated: dict[str, Any],
-        tool: ToolsetTool[Any],
-        execute: Execute,
-    ) -> Awaitable[Any]:
-        run, function = current_run(), _function_of(tool)
-        sent = None if run is None else Requested.of(run).take(native.tool_call_id)
-        for agent in once_a_run(run, name, lambda: agents_used_by(function, native.deps)):
-            self._reach(agent)
-        ctx = requested_call(
-            self._binding.plan,
-            name,
-            sent,
-            call_id=native.tool_call_id,
-            schema=tool.tool_def.parameters_json_schema,
-            function=function,
-            native=native,
-        )
-        call = _Call(ctx, tool, validated, execute, is_sent=sent is not None)
-        invoke = functools.partial(self._invoke, call)
-        return acall_tool(ctx, invoke, functools.partial(_error_result, ctx))
-
-    async def _invoke(self, call: _Call, ctx: ToolContext) -> Any:
-        try:
-            return await call.invoke(ctx)
-        except CallDeferred:
-            if ctx.chain.holds_stream:  # a middleware judges results
-                why = "the application supplies the result of a deferred call"
-                seam = Seam("tool", ctx.name, ABILITIES - {"replace"}, why)
-                self._binding.refuse_gaps(ctx, [seam])
-            raise
+        tool = native.tool_manager.tools[name]  # type: ignore[index,union-attr]
+        return _Execution(self.plan, native, name, validated, tool, execute).run()
 
     async def rejected(
         self,
         native: RunContext[Any],
-        call: ToolCallPart,
+        part: ToolCallPart,
         definition: ToolDefinition,
         sent: Any,
         error: Exception,
@@ -111,29 +69,22 @@ class Tools:
         """The host has refused these arguments. Middleware may add any that are only missing."""
 
         async def turn_down(ctx: ToolContext) -> NoReturn:
-            raise turned_down(ctx, error)
+            raise call.turned_down(error)
 
-        if (run := current_run()) is None:
+        if (run := Run.enclosing()) is None:
             raise error
-        ctx = requested_call(
-            self._binding.plan,
-            call.tool_name,
-            sent,
-            call_id=call.tool_call_id,
-            schema=definition.parameters_json_schema,
-            native=native,
-        )
-        in_force = self._binding.middleware_for(ctx)
-        middleware = [one for one in in_force if one.applies_to("tool", ctx.name)]
+        name, schema = part.tool_name, definition.parameters_json_schema
+        call = _Call(self.plan, name, sent, call_id=part.tool_call_id, schema=schema, native=native)
+        middleware = call.applying()
         if _lacks_arguments(error) and any(one.changes_arguments for one in middleware):
-            return ctx.arguments
-        if Requested.of(run).take(ctx.call_id) is None:
+            return call.ctx.arguments
+        if run.take(part.tool_call_id) is None:
             raise error
-        if ctx.latched is None and any(one.judges_arguments for one in middleware):
+        if not call.is_malformed and any(one.judges_arguments for one in middleware):
             # A policy's refusal, unlike the host's, uses up none of the tool's retries.
-            await acall_tool(ctx, turn_down, _fail)
+            await call.acall(turn_down)
         else:
-            onion.record(ctx, "invalid", "bad_arguments")
+            call.record(*BAD_ARGUMENTS)
         raise error
 
 
@@ -143,61 +94,84 @@ class _Innermost(WrapperToolset[Any]):
 
     async def get_tools(self, ctx: RunContext[Any]) -> dict[str, ToolsetTool[Any]]:
         listed = await self.wrapped.get_tools(ctx)
-        if run := current_run():
-            run.state[self.tools] = listed.keys()
+        if run := Run.enclosing():
+            run.notes[self.tools] = listed.keys()
         return listed
 
     async def call_tool(
         self, name: str, tool_args: dict[str, Any], ctx: RunContext[Any], tool: ToolsetTool[Any]
     ) -> Any:
         execute = functools.partial(self.wrapped.call_tool, name, ctx=ctx, tool=tool)
-        return await self.tools.call(ctx, name, tool_args, tool, execute)
+        return await _Execution(self.tools.plan, ctx, name, tool_args, tool, execute).run()
 
 
-class _Call:
+class _Call(ToolCall):
+    def error_result(self, text: str) -> Any:
+        raise ToolFailed(text)  # unlike `ModelRetry`, it uses none of the tool's retries
+
+
+class _Execution(_Call):
     """Shows middleware plain arguments, and has the host validate any that it has not yet."""
 
     def __init__(
         self,
-        ctx: ToolContext,
-        tool: ToolsetTool[Any],
+        plan: Plan,
+        native: RunContext[Any],
+        name: str,
         validated: dict[str, Any],
+        tool: ToolsetTool[Any],
         execute: Execute,
-        *,
-        is_sent: bool,
     ) -> None:
         self._tool, self._validated, self._execute = tool, validated, execute
-        required = tool.tool_def.parameters_json_schema.get("required", ())
-        is_partial = is_sent and ctx.latched is None and not ctx.arguments.keys() >= set(required)
-        if ctx.arguments != validated and not (is_sent and self._converts(ctx)):
+        call_id, schema = native.tool_call_id, tool.tool_def.parameters_json_schema
+        sent = run.take(call_id) if (run := Run.enclosing()) else None
+        function = _function_of(tool)
+        super().__init__(
+            plan, name, sent, call_id=call_id, schema=schema, function=function, native=native
+        )
+        arguments, is_sent = self.ctx.arguments, sent is not None and not self.is_malformed
+        is_partial = is_sent and not arguments.keys() >= set(schema.get("required", ()))
+        if arguments != validated and not (is_sent and self._converts(arguments)):
             # The host's own hooks have changed or repaired them.
-            ctx.arguments = to_jsonable_python(validated, serialize_unknown=True)
-            ctx.latched = None
-        self._shown = None if is_partial else as_json(ctx.arguments)
+            self.show(to_jsonable_python(validated, serialize_unknown=True))
+        self._shown = None if is_partial else as_json(self.ctx.arguments)
 
-    async def invoke(self, ctx: ToolContext) -> Any:
-        if (text := as_json(ctx.arguments)) == self._shown:
-            return await self._execute(self._validated)
+    def run(self) -> Awaitable[Any]:
+        return self.acall(self._invoke)
+
+    def error_result(self, text: str) -> Any:
+        return ToolDenied(text) if self.ctx.outcome == "denied" else super().error_result(text)
+
+    async def _invoke(self, ctx: ToolContext) -> Any:
         try:
-            arguments = self._parse(text, ctx.native)
+            is_shown = (text := as_json(ctx.arguments)) == self._shown
+            return await self._execute(self._validated if is_shown else await self._checked(text))
+        except CallDeferred:
+            if self.holds_stream:  # a middleware judges results
+                why = "the application supplies the result of a deferred call"
+                self.refuse_gaps([Seam("tool", ctx.name, ABILITIES - {"replace"}, why)])
+            raise
+
+    async def _checked(self, text: bytes) -> Any:
+        try:
+            arguments = self._parse(text)
             if (check := self._tool.args_validator_func) is not None:
-                ctx.executed = False  # it may ask for approval
-                if isawaitable(checking := check(ctx.native, **arguments)):
+                self.ctx.executed = False  # it may ask for approval
+                if isawaitable(checking := check(self.ctx.native, **arguments)):
                     await checking
-                ctx.executed = True
+                self.ctx.executed = True
         except (ValidationError, ModelRetry) as error:
-            raise turned_down(ctx, error) from None
-        return await self._execute(arguments)
+            raise self.turned_down(error) from None
+        return arguments
 
-    def _parse(self, text: bytes, native: RunContext[Any]) -> Any:
-        return self._tool.args_validator.validate_json(text, context=native.validation_context)
+    def _parse(self, text: bytes) -> Any:
+        context = self.ctx.native.validation_context
+        return self._tool.args_validator.validate_json(text, context=context)
 
-    def _converts(self, ctx: ToolContext) -> bool:
+    def _converts(self, arguments: dict[str, Any]) -> bool:
         """Whether the host has done no more than add defaults and make richer types."""
-        if isinstance(ctx.latched, Invalid):
-            return False
         try:
-            return bool(self._parse(as_json(ctx.arguments), ctx.native) == self._validated)
+            return bool(self._parse(as_json(arguments)) == self._validated)
         except (ValidationError, ModelRetry):
             return False
 
@@ -206,22 +180,17 @@ def as_json(arguments: dict[str, Any]) -> bytes:
     return to_json(arguments, serialize_unknown=True)
 
 
-def _error_result(ctx: ToolContext, text: str) -> ToolDenied:
-    """Unlike `ModelRetry`, neither form uses up the tool's retries."""
-    return ToolDenied(text) if ctx.outcome == "denied" else _fail(text)
-
-
-def _fail(text: str) -> NoReturn:
-    raise ToolFailed(text)
-
-
 def _lacks_arguments(error: Exception) -> bool:
     problems = error.errors() if isinstance(error, ValidationError) else ()
     return {(each["type"], len(each["loc"])) for each in problems} == {("missing", 1)}
 
 
-def _function_of(tool: object) -> object:
+def _function_of(tool: Any) -> object:
+    """What a tool calls, or else the toolset that it comes from."""
     while hasattr(tool, "source_tool"):
         tool = tool.source_tool
     schema = getattr(getattr(tool, "call_func", None), "__self__", None)
-    return getattr(schema, "function", None)
+    toolset = tool.toolset
+    while isinstance(toolset, WrapperToolset):
+        toolset = toolset.wrapped
+    return getattr(schema, "function", toolset)

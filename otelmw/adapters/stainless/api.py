@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import functools
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
 from typing import Any, ClassVar
 
-from otelmw.adapters.coverage import ANY_NAME, Seam
-from otelmw.core.signals import Layer
+from otelmw.adapters.base.coverage import ANY_NAME, Seam, hosted_tool
+from otelmw.core.offered import CALLER_RUN
 
 _VERSION_SUFFIX = re.compile(r"(_preview)?(_\d+)*$")
+_LOCAL_TOOLS = ("function", "custom", "namespace", "tool_search", *CALLER_RUN)
 
 
 @dataclass(frozen=True)
@@ -23,21 +24,27 @@ class Endpoint:
     is_completions: bool = False
 
 
-def out_of_reach(layer: Layer, name: str, why: str) -> Seam:
-    return Seam(layer, name, frozenset(), why, on_use=True)
+@dataclass
+class Settings:
+    """What `wrap` was told of one client, and what has been learnt of it."""
+
+    provider: str | None = None
+    #: False once the endpoint has turned `stream_options` down.
+    asks_usage: bool = True
+    #: The client's `base_url`, which can be assigned at any time, and the same as text.
+    url: tuple[object, str] = None, ""
+
+    @classmethod
+    def of(cls, client: object) -> Settings:
+        found: Settings | None = vars(client).get("_otelmw_settings")
+        return found or vars(client).setdefault("_otelmw_settings", cls())
 
 
-def unrecorded(name: str) -> Seam:
-    return out_of_reach("model", name, "the provider bills it, but it is not read as a model call")
+def unrecorded(name: str, why: str = "it is billed, but not read as a model call") -> Seam:
+    return Seam("model", name, frozenset(), why, on_use=True)
 
 
-def hosted_tool(kind: str) -> Seam:
-    name = _VERSION_SUFFIX.sub("", kind)
-    return replace(_HOSTED, name=name, why="the provider runs this tool")
-
-
-UNTYPED = out_of_reach("model", "untyped", "the request or its reply is plain bytes")
-_HOSTED = replace(out_of_reach("tool", ANY_NAME, "hosted tools run at the provider"), hosted=True)
+UNTYPED = unrecorded("untyped", "the request or its reply is plain bytes")
 
 
 class Api:
@@ -45,10 +52,10 @@ class Api:
 
     #: By a pattern for the end of the path: a model call, or a billed call that is not one.
     routes: ClassVar[Mapping[str, Endpoint | Seam]]
-    #: The gaps that `gaps` and `prepare` can find.
+    #: The gaps that show only in a call.
     other_gaps: ClassVar[tuple[Seam, ...]]
-    #: How the types of the tools that the caller runs begin.
-    local_tools: ClassVar[tuple[str, ...]]
+    #: The provider of a client whose address and class name none.
+    maker: ClassVar[str]
     #: The types of the values that stand for an argument left out.
     absent: ClassVar[frozenset[type]]
     async_client: ClassVar[type]
@@ -57,11 +64,9 @@ class Api:
     def __init__(self) -> None:
         self.route = functools.lru_cache(256)(self._route)
 
-    def provider(self, client: Any) -> str:
+    def cloud_of(self, client: Any) -> str | None:
+        """The provider that the client's class stands for, whatever its address."""
         raise NotImplementedError
-
-    def prepare(self, client: Any, refuse_if_unguarded: Callable[[Seam], None]) -> None:
-        """See to what this library does outside its `request`."""
 
     def plain(self, body: dict[str, Any]) -> Any:
         """The body as JSON data, as it would be sent."""
@@ -69,7 +74,8 @@ class Api:
 
     def seams(self) -> list[Seam]:
         billed = (route for route in self.routes.values() if isinstance(route, Seam))
-        return [Seam("model", ANY_NAME), _HOSTED, *self.other_gaps, *billed, UNTYPED]
+        hosted = hosted_tool(ANY_NAME, on_use=True)
+        return [Seam("model", ANY_NAME), hosted, *self.other_gaps, *billed, UNTYPED]
 
     def gaps(self, body: Mapping[str, Any], headers: Mapping[str, Any]) -> Iterator[Seam]:
         """What this request asks for that middleware cannot reach."""
@@ -77,10 +83,10 @@ class Api:
         for tool in tools if isinstance(tools, Iterable) else ():
             kind = tool.get("type") if isinstance(tool, Mapping) else getattr(tool, "type", None)
             if isinstance(kind, str) and not self.runs_locally(kind, tool):
-                yield hosted_tool(kind)
+                yield hosted_tool(_VERSION_SUFFIX.sub("", kind))
 
     def runs_locally(self, kind: str, tool: Any) -> bool:
-        return kind.startswith(self.local_tools)
+        return kind.startswith(_LOCAL_TOOLS)
 
     def _route(self, method: str, url: str) -> Endpoint | Seam | None:
         if method.lower() != "post":

@@ -6,16 +6,18 @@ Steps that wait are coroutines, which a sync client steps to their end with no e
 from __future__ import annotations
 
 from collections.abc import Callable, Coroutine
-from dataclasses import dataclass
 from typing import Any
 
 import httpx2
 import pydantic
 
-from otelmw.adapters.stainless.api import Api, Endpoint
-from otelmw.adapters.stainless.deadlines import keep_deadlines
+from otelmw.adapters.base.coverage import Seam
+from otelmw.adapters.base.entry import own_plan
+from otelmw.adapters.base.models import ModelCall
+from otelmw.adapters.stainless.api import Api, Endpoint, Settings
 from otelmw.core import onion
 from otelmw.core.context import ModelContext
+from otelmw.core.plan import Plan
 from otelmw.cost.replies import Reply, read_reply
 from otelmw.tools.result import as_text
 
@@ -23,19 +25,34 @@ _RAW_HEADER = "X-Stainless-Raw-Response"
 _BODY_HEADERS = ("content-encoding", "content-length")
 
 
-@dataclass
-class Sender:
-    """A client, with its `request` as it was before wrapping."""
+class ClientCall(ModelCall):
+    """A billed request of one client."""
 
-    client: Any
-    api: Api
-    request: Callable[..., Any]
-    is_async: bool
-    #: False once the endpoint has turned `stream_options` down.
-    asks_usage: bool = True
+    subject: Any
+
+    def __init__(self, api: Api, plan: Plan, client: Any, name: str) -> None:
+        self.api, self.settings = api, Settings.of(client)
+        if self.settings.url[0] is not client.base_url:
+            self.settings.url = client.base_url, str(client.base_url)
+        super().__init__(plan, client, name, None, None, {}, url=self.settings.url[1])
+        ctx, outer = self.ctx, self.ctx.parent
+        self._is_wrapped = own_plan(client) is not None
+        #: The model call that this client only sends: a decorated function's, or a framework's.
+        self._sends_for = None if self._is_wrapped or not outer or outer.layer != "model" else outer
+        senders = getattr(self._sends_for, "provider", None)
+        named = self.settings.provider, api.cloud_of(client), ctx.provider, senders, api.maker
+        ctx.provider = next(each for each in named if each and each != "unknown")
+        if not self._is_wrapped:
+            self.mark_unwrapped()
+
+    def refuse_use(self, *seams: Seam, middleware: Any = None) -> None:
+        if self._sends_for is None:
+            every, name = self.middleware, self.ctx.name
+            binding = [one for one in every if self._is_wrapped or one.for_library_call(name)]
+            super().refuse_use(*seams, middleware=binding)
 
 
-class Call:
+class WholeCall(ClientCall):
     """A call whose reply comes whole."""
 
     #: What the client returned for the latest attempt, and the reply that middleware saw of it.
@@ -43,46 +60,66 @@ class Call:
     _reply: Any = None
 
     def __init__(
-        self, sender: Sender, endpoint: Endpoint, cast_to: Any, options: Any, how: dict[str, Any]
+        self,
+        api: Api,
+        plan: Plan,
+        client: Any,
+        request: Callable[..., Any],
+        endpoint: Endpoint,
+        cast_to: Any,
+        options: Any,
+        how: dict[str, Any],
     ) -> None:
-        self.sender, self.endpoint = sender, endpoint
+        given = {**options.json_data, **options.extra_json} if options.extra_json else None
+        pairs = (given or options.json_data).items()
+        body = {name: value for name, value in pairs if type(value) not in api.absent}
+        super().__init__(api, plan, client, str(body.get("model") or "unknown"))
+        self._request, self.endpoint = request, endpoint
         self.cast_to, self.options, self.how = cast_to, options, how
+        self.is_async = isinstance(client, api.async_client)
         #: Set under `with_raw_response` and `with_streaming_response`.
         self.raw = options.headers.get(_RAW_HEADER) if options.headers else None
+        #: A framework's adapter has judged this request, and decided whether to ask for usage.
+        self.is_judged = self._sends_for is not None and ModelCall.current() is not None
+        self.ctx.operation = endpoint.operation
+        if not self.is_judged and (self.middleware or self.plan.captures):
+            _unroll_generators(body, options)
+            if any("rewrite" in one.needs_at("model") for one in self.applying()):
+                body = _copied(api.plain(body))
+            self.refuse_gaps(api.gaps(body, options.headers or {}))
+        self.ctx.messages, self.ctx.options = body.pop(endpoint.input, None), body
 
-    def run(self, ctx: ModelContext) -> Any:
+    def start(self) -> Any:
         """What the client's own `request` returns: a result, or an awaitable of one."""
-        if self.sender.is_async:
-            return self._run_async(ctx)
-        result = onion.call(ctx, self._fetch_blocking if self.raw else self.send)
-        return onion.finish_sync(self._deliver(ctx)) if self.raw or ctx.chain.steps else result
+        if self.is_async:
+            return self._run_async()
+        result = self.call(self._fetch_blocking if self.raw else self.send)
+        return onion.finish_sync(self._deliver()) if self.raw or self.has_middleware else result
 
-    async def _run_async(self, ctx: ModelContext) -> Any:
-        result = await onion.acall(ctx, self._fetch if self.raw else self.send)
-        return await self._deliver(ctx) if self.raw or ctx.chain.steps else result
+    async def _run_async(self) -> Any:
+        result = await self.acall(self._fetch if self.raw else self.send)
+        return await self._deliver() if self.raw or self.has_middleware else result
 
     async def done(self, work: Any) -> Any:
-        return await work if self.sender.is_async else work
+        return await work if self.is_async else work
 
     def send(self, ctx: ModelContext, **added: Any) -> Any:
         """Make one attempt, with `added` in its body."""
         changes: dict[str, Any] = {}
-        if added or ctx.chain.steps:
+        if added or self.has_middleware:
             messages = {} if ctx.messages is None else {self.endpoint.input: ctx.messages}
             changes = {"json_data": {**messages, **ctx.options, **added}, "extra_json": None}
-        if ctx.deadline is not None:
-            keep_deadlines(self.sender.client)
-        if ctx.chain.repeats:
+        if self.repeats:
             changes["max_retries"] = 0
         if self.options.post_parser and not (self.raw or ctx.streaming):
-            ctx.reader = changes["post_parser"] = _Parser(self.options.post_parser)
+            self.reader = changes["post_parser"] = _Parser(self.options.post_parser)
         options = self.options.model_copy(update=changes) if changes else self.options
-        return self.sender.request(self.cast_to, options, **self.how)
+        return self._request(self.cast_to, options, **self.how)
 
     async def respond_with(self, response: httpx2.Response) -> Any:
         """What the client makes of `response`."""
         how = {"stream": False, "stream_cls": None, **self.how}
-        made = self.sender.client._process_response(
+        made = self.subject._process_response(
             cast_to=self.cast_to, options=self.options, response=response, **how
         )
         return await self.done(made)
@@ -90,7 +127,7 @@ class Call:
     def response(self, real: Any, content_type: str, **body: Any) -> httpx2.Response:
         """A response with another body. It looks like `real`, unless no request was answered."""
         if real is None:
-            url = self.sender.client.base_url.join(self.options.url.lstrip("/"))
+            url = self.subject.base_url.join(self.options.url.lstrip("/"))
             request = httpx2.Request("POST", url, headers={_RAW_HEADER: self.raw or ""})
             headers = {"content-type": content_type}
             return httpx2.Response(200, headers=headers, request=request, **body)
@@ -108,40 +145,39 @@ class Call:
         """The reply inside a raw response."""
         self.sent = sent = await self.done(self.send(ctx))
         http = sent.http_response
-        await self.done(http.aread() if self.sender.is_async else http.read())
+        await self.done(http.aread() if self.is_async else http.read())
         try:
             self._reply = sent._parse() if self.options.post_parser else await _parsed(sent)
-        except (ValueError, self.sender.api.error):
+        except (ValueError, self.api.error):
             self._reply = http.text  # the caller may never parse it, so the call stands
         return self._reply
 
-    async def _deliver(self, ctx: ModelContext) -> Any:
+    async def _deliver(self) -> Any:
         """`ctx.result` in the form that the caller asked for."""
-        result = ctx.result
-        if self.raw and self._is_as_sent(ctx):
+        result = self.ctx.result
+        if self.raw and self._is_as_sent(result):
             return self.sent
-        if not self.raw and not self._needs_parsing(ctx):
+        if not self.raw and not self._needs_parsing(result):
             return result
         real = self.sent and self.sent.http_response
         response = self.response(real, "application/json", content=as_json(result))
         return await self.respond_with(response)
 
-    def _is_as_sent(self, ctx: ModelContext) -> bool:
-        if self.sent is None or ctx.result is not self._reply:
+    def _is_as_sent(self, result: object) -> bool:
+        if self.sent is None or result is not self._reply:
             return False
-        may_edit = any("replace" in step.needs_at("model") for step in ctx.chain.steps)
-        if not may_edit or isinstance(ctx.result, str):
+        steps = self.applying() if self.has_middleware else ()
+        if isinstance(result, str) or not any("replace" in one.needs_at("model") for one in steps):
             return True
-        return as_json(ctx.result) == as_json(self.sent._parse())  # it may be edited in place
+        return as_json(result) == as_json(self.sent._parse())  # it may be edited in place
 
-    def _needs_parsing(self, ctx: ModelContext) -> bool:
+    def _needs_parsing(self, result: object) -> bool:
         """Whether a middleware gave a reply that is not yet of the type that the caller gets."""
-        result = ctx.result
         if isinstance(result, dict):
             return read_reply(result) is not None
         if not self.options.post_parser or not isinstance(result, pydantic.BaseModel):
             return False
-        return ctx.reader is None or type(result) is not ctx.reader.makes
+        return self.reader is None or type(result) is not self.reader.makes
 
 
 class _Parser:
@@ -175,3 +211,17 @@ def as_json(value: Any) -> str:
     if isinstance(value, pydantic.BaseModel):
         return value.model_dump_json(by_alias=True, exclude_unset=True, warnings=False)
     return as_text(value)
+
+
+def _unroll_generators(body: dict[str, Any], options: Any) -> None:
+    """A generator can be read only once, so the client must send our list in its place."""
+    if lists := {name: list(value) for name, value in body.items() if hasattr(value, "__next__")}:
+        body.update(lists)
+        options.json_data, options.extra_json = dict(body), None
+
+
+def _copied(value: Any) -> Any:
+    """A copy that middleware can edit in place. Text is shared, so its length costs nothing."""
+    if isinstance(value, dict):
+        return {key: item if type(item) is str else _copied(item) for key, item in value.items()}
+    return list(map(_copied, value)) if isinstance(value, list | tuple) else value

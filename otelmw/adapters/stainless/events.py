@@ -8,8 +8,7 @@ from typing import Any
 
 import httpx2
 
-from otelmw.adapters.stainless.call import as_json
-from otelmw.core.context import ModelContext
+from otelmw.adapters.stainless.call import ClientCall, as_json
 from otelmw.cost.counts import fields
 
 
@@ -19,8 +18,8 @@ class Events:
     While chunks come straight from the provider, each event keeps the text that it arrived with.
     """
 
-    def __init__(self, ctx: ModelContext, error: type[Exception], ends_with_done: bool) -> None:
-        self._ctx = ctx
+    def __init__(self, call: ClientCall, error: type[Exception], ends_with_done: bool) -> None:
+        self._call = call
         self.error = error
         self._done = _event(None, "[DONE]") if ends_with_done else b""
         self._source: Any = None
@@ -35,7 +34,7 @@ class Events:
 
     def begin(self) -> None:
         self._arrived = []
-        if self._source is not None and not self._ctx.chain.holds_stream:
+        if self._source is not None and not self._call.holds_stream:
             self._source._decoder = _Listener(self._source._decoder, self._arrived)
 
     def drop_last(self) -> None:
@@ -43,7 +42,7 @@ class Events:
             self._arrived.pop()
 
     def up_to(self, chunk: Any) -> bytes:
-        if self._ctx.running and self._arrived:
+        if self._call.is_running and self._arrived:
             return self.rest()
         self._made_up = True
         return _event(fields(chunk).get("type"), as_json(chunk))

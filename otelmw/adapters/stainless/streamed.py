@@ -14,7 +14,7 @@ from typing import Any
 
 import httpx2
 
-from otelmw.adapters.stainless.call import Call
+from otelmw.adapters.stainless.call import WholeCall
 from otelmw.adapters.stainless.events import Body, Events
 from otelmw.core import onion
 from otelmw.core.async_stream import AsyncStream
@@ -25,22 +25,21 @@ from otelmw.cost.counts import fields
 _BAD_REQUEST = (400, 422)
 
 
-class StreamedCall(Call):
+class StreamedCall(WholeCall):
     """The pipeline's stream refers to this, so this never keeps what the caller is given."""
 
     _source: Any = None
     _given: weakref.ref[httpx2.Response] | None = None
 
-    def run(self, ctx: ModelContext) -> Any:
-        self._ctx = ctx
-        self._events = Events(ctx, self.sender.api.error, self.endpoint.is_completions)
-        if self.sender.is_async:
-            return self._start_async(ctx)
-        chunks = Stream(ctx, lambda ctx: onion.finish_sync(self._open(ctx)), close=self._close)
+    def start(self) -> Any:
+        self._events = Events(self, self.api.error, self.endpoint.is_completions)
+        if self.is_async:
+            return self._start_async()
+        chunks = self.stream(lambda ctx: onion.finish_sync(self._open(ctx)), close=self._close)
         return onion.finish_sync(self._hand_over(chunks.start()))
 
-    async def _start_async(self, ctx: ModelContext) -> Any:
-        chunks = AsyncStream(ctx, self._open, close=self._close_async, plain=True)
+    async def _start_async(self) -> Any:
+        chunks = self.astream(self._open, close=self._close_async, plain=True)
         return await self._hand_over(await chunks.start())
 
     async def _open(self, ctx: ModelContext) -> Any:
@@ -49,22 +48,22 @@ class StreamedCall(Call):
         self._events.follow(source)
         if not hides_usage:
             return source
-        return self._hiding_async(source) if self.sender.is_async else self._hiding(source)
+        return self._hiding_async(source) if self.is_async else self._hiding(source)
 
     async def _send_asking_usage(self, ctx: ModelContext) -> tuple[Any, bool]:
         """The client's answer, and whether it will hold a chunk that the caller did not ask for."""
         given = ctx.options.get("stream_options") or {}
-        sender = self.sender
-        if not (self.endpoint.is_completions and sender.asks_usage) or given.get("include_usage"):
+        asks = self.endpoint.is_completions and self.settings.asks_usage and not self.is_judged
+        if not asks or given.get("include_usage"):
             return await self.done(self.send(ctx)), False
         try:
             asking = {**given, "include_usage": True}
             return await self.done(self.send(ctx, stream_options=asking)), True
-        except sender.api.error as error:
+        except self.api.error as error:
             if not _rejects_asking(error):
                 raise
         sent = await self.done(self.send(ctx))
-        sender.asks_usage = False
+        self.settings.asks_usage = False
         return sent, False
 
     def _hiding(self, source: Any) -> Iterator[Any]:
@@ -81,7 +80,7 @@ class StreamedCall(Call):
     def _takes_usage(self, chunk: Any) -> bool:
         if fields(chunk).get("usage") is None:
             return False
-        self._ctx.reader.feed(chunk)
+        self.reader.feed(chunk)
         self._events.drop_last()
         return True
 
@@ -96,20 +95,20 @@ class StreamedCall(Call):
             stream = given._parse()
             given._parsed_by_type = {given._cast_to: stream}
         stream.response, stream._iterator = response, chunks
-        if isinstance(self._ctx.result, list):
-            self._ctx.result = [self._typed(chunk, stream) for chunk in self._ctx.result]
+        if isinstance(self.ctx.result, list):
+            self.ctx.result = [self._typed(chunk, stream) for chunk in self.ctx.result]
         return given
 
     def _typed(self, chunk: Any, stream: Any) -> Any:
         """A middleware may give chunks as dicts, which the client's stream helpers cannot read."""
         if not isinstance(chunk, dict):
             return chunk
-        make = self.sender.client._process_response_data
+        make = self.subject._process_response_data
         return make(data=chunk, cast_to=stream._cast_to, response=stream.response)
 
     def _close(self) -> Any:
         given = None if self._given is None else self._given()
-        if given is not None and (self._ctx.released or not self._ctx.chain.repeats):
+        if given is not None and (self.is_released or not self.repeats):
             given.is_closed = True
         return self._source and self._source.close()
 

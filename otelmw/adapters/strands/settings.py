@@ -7,10 +7,8 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
-from otelmw.adapters.coverage import Seam
-from otelmw.adapters.model_calls import leave_retries_to_pipeline
-from otelmw.adapters.tool_calls import hosted_name, hosted_tool
-from otelmw.core.request import current
+from otelmw.adapters.base.coverage import Seam, hosted_name, hosted_tool
+from otelmw.adapters.base.models import ModelCall
 
 Config = Mapping[str, Any]
 
@@ -79,21 +77,14 @@ def with_options(model: Any, options: dict[str, Any]) -> Any:
     return changed
 
 
-def without_retries(model: Any) -> Any:
-    """`model`, or a copy of it, whose client tries once in a call that middleware may repeat."""
-    client = _client(model)
+def leave_retries_to_pipeline(model: Any) -> None:
+    """Make a `boto3` client try once in each call that middleware may repeat."""
     if provider_of(model) in ("bedrock", "sagemaker"):
-        event = f"needs-retry.{client.meta.service_model.service_id.hyphenize()}"
-        client.meta.events.register_first(event, _veto_retry, unique_id=__name__)
-    elif client is not None:
-        leave_retries_to_pipeline(client)
-    elif provider_of(model) == "openai":  # it makes a client for each call
-        model = copy.copy(model)
-        model.client_args = {**model.client_args, "max_retries": 0}
-    return model
+        meta = _client(model).meta
+        event = f"needs-retry.{meta.service_model.service_id.hyphenize()}"
+        meta.events.register_first(event, _veto_retry, unique_id=__name__)
 
 
 def _veto_retry(**_: object) -> bool | None:
     """botocore takes the first answer that is not None."""
-    ctx = current()
-    return False if ctx is not None and ctx.layer == "model" and ctx.chain.repeats else None
+    return False if (call := ModelCall.current()) and call.repeats else None

@@ -9,51 +9,107 @@ from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from typing import Any
 
+from strands.hooks import AfterToolCallEvent, AfterToolsEvent, MessageAddedEvent
 from strands.interrupt import InterruptException
-from strands.middleware import ExecuteToolContext, ToolResultEvent
+from strands.middleware import ExecuteToolContext, ExecuteToolStage, ToolResultEvent
 from strands.tools.decorator import DecoratedFunctionTool
 
-from otelmw.adapters.binding import Binding
+from otelmw.adapters.base.endings import CANCELLED, STOPPED, Ending, answered
+from otelmw.adapters.base.tools import ToolCall, record_unknown
+from otelmw.adapters.strands import wrapping
 from otelmw.adapters.strands.relay import Emit, relay
-from otelmw.adapters.strands.scope import pass_up, raise_swallowed
-from otelmw.adapters.tool_calls import acall_tool, turned_down
+from otelmw.adapters.strands.runs import Run
 from otelmw.core.context import ToolContext
+from otelmw.core.plan import Plan
 from otelmw.core.signals import Abort, Pause
-from otelmw.tools.calls import requested_call
-from otelmw.tools.result import ToolResult
 
 
-class GuardedTool:
-    """Stands for `context.tool` in one call."""
+def run_stage(
+    plan: Plan, _: object, invoke: Any, /, stage: Any, context: Any, terminal: Any
+) -> Any:
+    if stage is not ExecuteToolStage:
+        return invoke(stage, context, terminal)
+    return invoke(stage, context, lambda final: terminal(_guarded(plan, final)))
 
-    def __init__(self, binding: Binding, context: ExecuteToolContext) -> None:
-        tool: Any = context.tool
-        self._tool = tool
-        self._is_decorated = type(tool).stream is DecoratedFunctionTool.stream
-        self._function: Any = tool._tool_func if self._is_decorated else None
-        schema = tool.tool_spec["inputSchema"]
-        self.ctx = requested_call(
-            binding.plan,
-            tool.tool_name,
-            context.tool_use.get("input"),
-            call_id=context.tool_use["toolUseId"],
-            schema=schema.get("json", schema),
-            function=self._function,
-            native=context,
-        )
-        self.ctx.state = {Binding: binding}
-        self._keywords: dict[str, Any] = {}
-        self._emit: Emit | None = None
-        #: What the latest attempt raised, and the host's own event for that.
-        self._raised: tuple[Exception, Any] | None = None
-        self._returned_error = False
+
+def _guarded(plan: Plan, context: ExecuteToolContext) -> ExecuteToolContext:
+    tool, call_id, run = context.tool, context.tool_use["toolUseId"], Run.of(context.agent)
+    if run is not None:
+        if wrapping.is_handoff(tool):
+            return context  # it is recorded as it ends, and agent policies judge its target
+        run.take(call_id)
+    if tool is None:
+        record_unknown(plan, context.tool_use["name"], call_id)
+    elif tool.tool_type != "structured_output":  # which is the model's answer, and no tool
+        return context.replace(tool=_StandIn(_ToolCall(plan, context)))  # type: ignore[arg-type]
+    return context
+
+
+def note(plan: Plan, registry: object, invoke_callbacks: Any, /, event: Any) -> Any:
+    """Follow the calls of a reply, to record those that hooks or middleware end early."""
+    run = Run.of(getattr(event, "agent", None))
+    if isinstance(event, AfterToolCallEvent):
+        _tool_ended(plan, run, event)
+    elif run and isinstance(event, AfterToolsEvent):
+        results = (block["toolResult"] for block in event.message["content"])
+        failed = (each["toolUseId"] for each in results if each.get("status") == "error")
+        run.stopped = dict.fromkeys(failed, _stop(event.agent))
+    elif run and isinstance(event, MessageAddedEvent) and event.message["role"] == "assistant":
+        for call in (block["toolUse"] for block in event.message["content"] if "toolUse" in block):
+            known = wrapping.tools(event.agent)
+            run.expect(call["toolUseId"], call["name"], call.get("input") or {}, known)
+    return invoke_callbacks(event)
+
+
+def _tool_ended(plan: Plan, run: Run | None, event: AfterToolCallEvent[Any]) -> None:
+    name, call_id = event.tool_use["name"], event.tool_use["toolUseId"]
+    if isinstance(event.exception, Abort | Pause) and run is None:
+        raise event.exception  # a direct call has no run to raise it
+    if name in wrapping.tools(event.agent):
+        is_open = run is not None and run.take(call_id) is not None
+        if is_open or event.cancel_message is not None:
+            ending = answered(is_error=event.result["status"] != "success")
+            call = ToolCall(plan, name, event.tool_use.get("input"), call_id=call_id)
+            call.record(*ending if event.cancel_message is None else _stop(event.agent))
+
+
+def _stop(agent: Any) -> Ending:
+    return CANCELLED if agent.cancel_signal.is_set() else STOPPED
+
+
+class _StandIn:
+    """Takes the place of a tool in one call."""
+
+    def __init__(self, call: _ToolCall) -> None:
+        self._tool, self.stream = call.tool, call.events
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._tool, name)
 
-    def stream(self, *_: object, **keywords: Any) -> AsyncGenerator[Any, None]:
+
+class _ToolCall(ToolCall):
+    _emit: Emit | None = None
+    #: What the latest attempt raised, and the host's own event for that.
+    _raised: tuple[Exception, Any] | None = None
+    _returned_error = False
+
+    def __init__(self, plan: Plan, context: Any) -> None:
+        self.tool = tool = context.tool
+        self._is_decorated = type(tool).stream is DecoratedFunctionTool.stream
+        super().__init__(
+            plan,
+            tool.tool_name,
+            context.tool_use.get("input"),
+            call_id=context.tool_use["toolUseId"],
+            schema=wrapping.schema_of(tool),
+            function=tool._tool_func if self._is_decorated else tool,
+            native=context,
+        )
+
+    def events(self, *_: object, **keywords: Any) -> AsyncGenerator[Any, None]:
         self._keywords = keywords
-        if self._is_decorated and not inspect.isasyncgenfunction(inspect.unwrap(self._function)):
+        function = inspect.unwrap(self.tool._tool_func) if self._is_decorated else None
+        if function is not None and not inspect.isasyncgenfunction(function):
             return self._without_progress()
         return relay(self._with_progress)
 
@@ -66,12 +122,12 @@ class GuardedTool:
 
     async def _call(self) -> Any:
         try:
-            answer = await acall_tool(self.ctx, self._attempt, self._error)
+            answer = await self.acall(self._attempt)
         except (Abort, Pause) as signal:
             # A result keeps the history valid. The run raises the signal at its next step.
             if isinstance(signal, Pause):
-                pass_up(self.ctx, signal)
-            return self._error(ToolResult.of(self.ctx).content, signal)
+                self.pass_up(signal)
+            return self.error_result(self.error_text, signal)
         except Exception as error:
             if self._raised is None or self._raised[0] is not error:
                 raise
@@ -87,14 +143,14 @@ class GuardedTool:
         if (error := event.exception) is not None:
             event = self._event(event.tool_result, error)
             if _is_from_validation(error):
-                raise turned_down(ctx, event)
+                raise self.turned_down(event)
             self._raised = error, event
             raise error
         value = event.tool_result
         if isinstance(value, dict) and value.get("status") == "error" and "content" in value:
-            raise_swallowed(ctx)
+            self.raise_swallowed()
             self._returned_error = True
-            ctx.mark("failed", "tool_error")
+            self.mark_failed()
         return value
 
     async def _last_event(self) -> Any:
@@ -104,16 +160,16 @@ class GuardedTool:
                 if isinstance(last, ToolResultEvent) or _is_interrupt(last):
                     return last
                 # Progress would show what a middleware that judges the result has yet to pass.
-                if self._emit is not None and not self.ctx.chain.holds_stream:
+                if self._emit is not None and not self.holds_stream:
                     await self._emit(last)
         return _unformatted("", last)
 
     def _start(self) -> Any:
-        tool, context, keywords = self._tool, self.ctx.native, self._keywords.copy()
+        tool, context, keywords = self.tool, self.ctx.native, self._keywords.copy()
         tool_use = {**context.tool_use, "input": self.ctx.arguments}
         if self._is_decorated:
             tool = object.__new__(type(tool))
-            vars(tool).update(vars(self._tool), _wrap_tool_result=_unformatted)
+            vars(tool).update(vars(self.tool), _wrap_tool_result=_unformatted)
         given = keywords.pop("_tool_context", None)
         if given is not None and (self._is_decorated or inspect.getfullargspec(tool.stream).varkw):
             is_current = given.tool_use == tool_use
@@ -128,15 +184,13 @@ class GuardedTool:
             event.tool_result["status"] = "error"  # middleware may have reduced it to text
         return event
 
-    def _error(self, text: str, cause: Exception | None = None) -> ToolResultEvent:
+    def error_result(self, text: str, cause: Exception | None = None) -> ToolResultEvent:
         return self._event({"status": "error", "content": [{"text": text}]}, cause)
 
     def _event(self, value: Any, error: Exception | None = None) -> ToolResultEvent:
         """Any value, formatted as the host formats what a function returns."""
         own = value.copy() if type(value) is dict else value  # the host writes the call's ID in it
-        return DecoratedFunctionTool._wrap_tool_result(
-            self._tool, str(self.ctx.call_id), own, error
-        )
+        return DecoratedFunctionTool._wrap_tool_result(self.tool, str(self.ctx.call_id), own, error)
 
 
 def _unformatted(call_id: str, value: Any, exception: Exception | None = None) -> ToolResultEvent:

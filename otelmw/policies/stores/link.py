@@ -22,7 +22,7 @@ from time import monotonic
 from typing import Any
 from urllib.parse import urlsplit
 
-from otelmw.core.totals import tally
+from otelmw.core.locks import shared_lock
 from otelmw.core.waiting import call_by
 from otelmw.policies.stores.contract import StoreUnavailable
 from otelmw.policies.stores.exits import flushers
@@ -76,7 +76,7 @@ class Server:
 
     @property
     def link(self) -> Link:
-        with tally:
+        with shared_lock:
             return _link(os.getpid(), self.url)
 
 

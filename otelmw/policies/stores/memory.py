@@ -13,7 +13,7 @@ from math import inf
 from time import monotonic, time
 from typing import Any
 
-from otelmw.core.totals import tally
+from otelmw.core.locks import shared_lock
 from otelmw.policies.stores.contract import Account, Key, Period, Rate, StoreUnavailable
 
 
@@ -28,7 +28,7 @@ class MemoryWindows:
         self._sweep_at = 0.0
 
     def take(self, ctx: object, key: Key, rate: Rate) -> tuple[Future[float] | float, Any]:
-        with tally:
+        with shared_lock:
             now = monotonic()
             if now >= self._sweep_at:
                 self._sweep(now)
@@ -53,7 +53,7 @@ class MemoryWindows:
     def finish(self, ticket: tuple[array[float], float] | None, refund: bool) -> None:
         if refund and ticket is not None:
             log, taken_at = ticket
-            with tally:
+            with shared_lock:
                 if taken_at in log:
                     log.remove(taken_at)
 
@@ -80,7 +80,7 @@ class MemoryLedger:
     def reserve(
         self, ctx: object, key: Key, amount: int, cap: int, force: bool
     ) -> tuple[Future[Account | None] | Account | None, Any]:
-        with tally:
+        with shared_lock:
             if time() >= self._ends:
                 self._start_period()
             spent = self._spent.get(key)
@@ -99,7 +99,7 @@ class MemoryLedger:
         if hold is None or not (cost or hold[1]):
             return
         key, amount = hold
-        with tally:
+        with shared_lock:
             if time() >= self._ends:
                 self._start_period()
             self._spent[key] = self._spent.get(key, 0) + cost
@@ -107,7 +107,7 @@ class MemoryLedger:
                 self._held[key] = others
 
     def read(self, key: Key) -> Account:
-        with tally:
+        with shared_lock:
             if (now := time()) >= self._ends:
                 self._start_period()
             resets_in = None if self._period is None else self._ends - now

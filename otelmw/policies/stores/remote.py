@@ -9,6 +9,7 @@ from urllib.parse import quote
 
 from otelmw.core.context import Context
 from otelmw.core.request import new_correlation_id
+from otelmw.core.rewrapped import outermost
 from otelmw.policies.stores import scripts
 from otelmw.policies.stores.contract import Account, Key, Label, Period, Rate
 from otelmw.policies.stores.link import Command, Server, Words
@@ -38,8 +39,7 @@ class _Remote:
 
     def _enter(self, ctx: Context, key: str) -> dict[object, Any] | None:
         """Nested pipelines may each have a copy of one limit. Only the outermost counts a call."""
-        while ctx.twin_of is not None:
-            ctx = ctx.twin_of
+        ctx = outermost(ctx)
         if (self._server.url, key) in ctx.state:
             return None
         ctx.state[self._server.url, key] = True

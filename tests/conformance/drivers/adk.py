@@ -25,11 +25,6 @@ class Adk(Driver):
             "ADK passes an argument of the wrong type to the function; `Validate()` refuses it.",
             cases=("wrong_type",),
         ),
-        Gap(
-            "token_parts",
-            "ADK's `OpenAILlm` drops the count of cache writes; wrap its client to get it.",
-            cases=("cache_write",),
-        ),
     )
 
     def build(self, spec, endpoint):

@@ -20,6 +20,7 @@ class CreateAgent(Driver):
     title = "LangChain"
     distributions = ("langchain",)
     modes = tuple(MODES)
+    lacks = ("twin_spans",)
 
     def build(self, spec, endpoint):
         if not spec.handoffs:
@@ -133,7 +134,8 @@ def chat_model(endpoint, max_tokens=None):
 
 
 def _start(turn):
-    config = {"configurable": {"thread_id": turn.memory.setdefault("thread", uuid.uuid4().hex)}}
+    thread = turn.memory.setdefault("thread", uuid.uuid4().hex)
+    config = {"configurable": {"thread_id": thread}, "recursion_limit": 200}
     if turn.approve is None:
         return {"messages": [{"role": "user", "content": turn.prompt}]}, config
     return Command(

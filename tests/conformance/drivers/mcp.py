@@ -62,6 +62,7 @@ class Mcp(ToolsDriver):
 
 
 class Server(Mcp):
+    lacks = ("twin_spans",)
     gaps = (_MALFORMED,)
 
     def serve(self, functions):

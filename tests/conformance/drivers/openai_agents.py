@@ -24,6 +24,7 @@ class OpenAIAgents(Driver):
     title = "OpenAI Agents SDK"
     distributions = ("openai-agents",)
     modes = ("async", "stream", "sync")
+    lacks = ("twin_spans",)
 
     def build(self, spec, endpoint):
         return Pair(Runner, self._agent(spec, endpoint))

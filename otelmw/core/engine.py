@@ -1,0 +1,91 @@
+"""What the engine notes about one call. Middleware has no need of it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from time import perf_counter
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from otelmw.core.aborts import Tree
+    from otelmw.core.chain import Chain
+    from otelmw.core.context import AgentContext, Context, SchemaSource, ToolContext
+    from otelmw.core.plan import Plan, Probe
+    from otelmw.core.request import Request
+
+
+class EngineState:
+    """The `_engine` of a context. What few calls set has its default on the class."""
+
+    # Where the call stands.
+    plan: Plan
+    request: Request
+    #: What all calls under one root share.
+    tree: Tree
+    #: The run around this call.
+    caller: AgentContext | None
+    #: False for a second wrapper around a run, as for model and tool calls.
+    is_run: bool
+    #: The adapter's object for this call, until it ends.
+    adapter: Any
+
+    # How far it has come.
+    chain: Chain
+    #: The operation itself is under way, and not the middleware around it.
+    running: bool
+    ended: bool
+    is_async = False
+    #: A refusal, pause or abort, which no middleware can turn into a success.
+    latched: BaseException | None = None
+    #: A chunk has reached the caller, so the call cannot be repeated.
+    released = False
+    #: How many streams that began inside this call have not ended.
+    open_streams = 0
+
+    # What is called.
+    #: The arguments of a decorated function, as its caller gave them.
+    given: tuple[tuple[Any, ...], dict[str, Any]] | None = None
+    #: A model's host and port.
+    server: tuple[str, int | None] | None = None
+    #: Made by a model client that was never wrapped, and so may be a library's.
+    by_unwrapped_client = False
+    #: A model call whose offered tools an adapter's run will guard.
+    tools_are_guarded = False
+    #: False for a tool name that the model invented.
+    known = True
+    #: A tool's schema, or a function that builds it when a middleware asks.
+    schema_source: SchemaSource = None
+    #: A tool's USD per call, or a function of its context. None leaves it to `tool_costs`.
+    price: float | Callable[[ToolContext], float] | None = None
+    #: Tells a failure that a tool returns as a value.
+    is_failure: Callable[[Any], object] | None = None
+
+    # Several wrappers around one operation; see `rewrapped`.
+    #: What this wrapper stands around, and the wrapper that it knows to be next inside.
+    definition: object = None
+    expects: object = None
+    #: A client's call of a remote tool, which a local tool of the same name may only pass on.
+    forwards = False
+    outer: Context | None = None
+    inner: tuple[Context, ...] = ()
+    after_inner: tuple[Callable[[], object], ...] = ()
+    #: The latest model call inside this one that has a record of its own.
+    nested: Context | None = None
+
+    # Telemetry.
+    probe: Probe
+    span: Any
+    started: float
+    duration: float
+    first_chunk: float | None = None
+    #: Reads a streamed reply's usage as its chunks pass.
+    reader: Any = None
+    captures = False
+    chunks: list[Any] | None = None
+    #: (policy, reason) for each refusal that was not enforced.
+    unenforced: tuple[tuple[str, str], ...] = ()
+
+    def saw_output(self) -> None:
+        """Note the time to the first chunk."""
+        if self.first_chunk is None:
+            self.first_chunk = perf_counter() - self.started

@@ -1,0 +1,119 @@
+"""Refuses a model call that offers a tool which nothing guards.
+
+The application, or a framework with no adapter, would run such a tool past every policy.
+"""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Iterable, Iterator, Mapping
+from typing import TYPE_CHECKING, Any
+from weakref import WeakSet
+
+from otelmw.core.locks import shared_lock
+from otelmw.core.middleware import Middleware
+from otelmw.core.patterns import PolicyWarning
+from otelmw.core.scope import in_force
+from otelmw.core.signals import Denied
+
+if TYPE_CHECKING:
+    from otelmw.core.context import ModelContext
+
+#: How the types of the tools that a provider defines, and the caller runs, begin.
+CALLER_RUN = ("apply_patch", "bash", "browser", "computer", "local_shell", "memory", "text_editor")
+
+_MAX_TOOLS = 100_000
+_MAX_SHOWN = 10
+# Where the providers' forms keep one tool's fields, or a list of tools.
+_HOLDERS = ("function", "custom", "toolSpec")
+_GROUPS = ("function_declarations", "tools")
+
+#: What runs each guarded tool, by the tool's name.
+_owners: dict[str, WeakSet[Any]] = {}
+
+
+def note_guarded(owner: object, names: Iterable[str]) -> None:
+    """Note tools whose calls pass through a pipeline, for as long as `owner` lives.
+
+    If `owner` is no plan, they pass through whichever pipeline is in force where they run.
+    """
+    with shared_lock:
+        if len(_owners) >= _MAX_TOOLS:
+            for name in [name for name, owners in _owners.items() if not owners]:
+                del _owners[name]
+        for name in names:
+            _owners.setdefault(name, WeakSet()).update(getattr(owner, "parts", [owner]))
+
+
+def tool_names(tools: object) -> Iterator[str]:
+    """The tools in a request that its caller would run, in any provider's or host's form."""
+    for tool in tools if isinstance(tools, list | tuple) else ():
+        field = tool.get if isinstance(tool, Mapping) else lambda key, of=tool: getattr(of, key, 0)
+        kind, name = field("type"), field("name") or field("__name__")
+        if group := next(filter(None, map(field, _GROUPS)), None):
+            yield from tool_names(group)
+        elif isinstance(held := next(filter(None, map(field, _HOLDERS)), None), Mapping):
+            yield from tool_names([{"name": held.get("name")}])
+        elif isinstance(kind, str) and kind.startswith(CALLER_RUN):
+            yield name if isinstance(name, str) else kind
+        elif isinstance(name, str) and (not kind or kind in ("function", "custom")):
+            yield name
+
+
+def refuse_unguarded(ctx: ModelContext, tools: object) -> None:
+    """Latch a refusal if a policy is there to judge one of `tools`, and would never see it."""
+    engine = ctx._engine
+    if engine.tools_are_guarded or engine.latched is not None:
+        return
+    judges = [one for one in (*engine.plan.middleware, *engine.request.middleware) if _judges(one)]
+    names = list(tool_names(tools)) if judges else []
+    unseen = {
+        name: policy
+        for name in names
+        for policy in reversed(judges)
+        if not _will_see(policy, name, ctx) and _is_there_for(policy, name)
+        if not engine.plan.accepts("tool", name)
+    }
+    if not unseen:
+        return
+    shown = [name[:64] for name in unseen][:_MAX_SHOWN]
+    policy = next(iter(unseen.values())).policy_name
+    advice = (
+        f"{policy} cannot judge {', '.join(map(repr, shown))}: the model is offered it, and nothing"
+        " guards it. Run it with pipeline.executor(...), decorate it with @pipeline.tool or wrap"
+        f" its MCP client. To accept the gap, pass unguarded={[f'tool:{n}' for n in shown]!r}."
+    )
+    if len(names) == 1 and _forces_a_tool(ctx.options):  # how libraries ask for structured output
+        warnings.warn(advice, PolicyWarning, stacklevel=1)
+    else:
+        engine.latched, ctx.policy = Denied("unguarded", advice), policy
+
+
+def _judges(policy: Middleware) -> bool:
+    return "tool" in policy.layers and bool(policy.needs_at("tool"))
+
+
+def _is_there_for(policy: Middleware, tool: str) -> bool:
+    serves_models = "model" in policy.layers
+    return policy.applies_to("tool", tool) and (not serves_models or policy.names(tool))
+
+
+def _will_see(policy: Middleware, tool: str, ctx: ModelContext) -> bool:
+    owners = _owners.get(tool, ())
+    if any(part in owners and policy in part.own for part in ctx._engine.plan.parts):
+        return True
+    above = ctx.parent and ctx.parent._engine
+    if above and above.is_run and above.adapter and ("tool", tool) in above.plan.known_names:
+        return True  # the host itself offers its agent's tools, as when it compacts a history
+    around = in_force()
+    everywhere = [*(around.middleware if around else ()), *ctx._engine.request.middleware]
+    with shared_lock:
+        return any(policy in everywhere or policy in getattr(each, "own", ()) for each in owners)
+
+
+def _forces_a_tool(options: Mapping[str, Any]) -> bool:
+    choice = options.get("tool_choice") or options.get("function_call")
+    if isinstance(choice, Mapping):
+        choice = choice.get("allowed_tools") or choice
+        choice = choice.get("mode") or choice.get("type") or next(iter(choice), None)
+    return bool(choice) and choice not in ("auto", "none")

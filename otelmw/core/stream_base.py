@@ -1,0 +1,70 @@
+"""What the sync and async stream drivers share."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from contextvars import copy_context
+from typing import Any
+
+from otelmw.core.aborts import lineage
+from otelmw.core.context import Context
+from otelmw.core.locks import shared_lock
+
+_MAX_CAPTURED_CHUNKS = 10_000
+
+# A driver must outlive the handle that its consumer drops, or collection would close it in place.
+live_streams: set[StreamBase] = set()
+
+
+class StreamBase:
+    """One streamed call, apart from its consumer's handle, which it never refers to."""
+
+    def __init__(
+        self, ctx: Context, open_source: Callable[[Any], Any], close: Any, convert: Any
+    ) -> None:
+        ctx.streaming = True
+        self.ctx = ctx
+        self.open_source = open_source
+        self.close_source = close
+        self._convert = convert
+        self.scope = copy_context()
+        #: The source, while the consumer may read it directly.
+        self.lent: Any = None
+        self.exhausted = False
+        self.see: Callable[[Any], object] = self._see_early
+        self._replay: Iterator[Any] | None = None
+
+    def set_live(self, is_live: bool) -> None:
+        (live_streams.add if is_live else live_streams.discard)(self)
+        with shared_lock:
+            for call in lineage(self.ctx.parent):
+                call._engine.open_streams += 1 if is_live else -1
+
+    def begin_attempt(self) -> None:
+        ctx = self.ctx
+        self._read = ctx._engine.plan.observer.watch(ctx)
+        self.see = self._see_early
+        if ctx._engine.captures and not ctx._engine.chain.holds_stream:
+            ctx._engine.chunks = []
+
+    def _see_early(self, chunk: Any) -> None:
+        engine = self.ctx._engine
+        engine.released = not engine.chain.holds_stream
+        if self._read(chunk):
+            engine.saw_output()
+        if engine.chunks is not None and len(engine.chunks) < _MAX_CAPTURED_CHUNKS:
+            engine.chunks.append(chunk)
+        elif engine.first_chunk is not None:
+            self.see = self._read  # later chunks need nothing else
+
+    def replay(self) -> Iterator[Any]:
+        """What is still owed once the call has ended: held chunks, or a middleware's answer."""
+        if self._replay is None:
+            result = None if self.exhausted else self.ctx.result
+            if not isinstance(result, list | Iterator):
+                result = [] if result is None else [self._convert(result)]
+            self._replay = iter(result)
+        return self._replay
+
+    def drop_replay(self) -> None:
+        self._replay = iter(())

@@ -1,0 +1,3 @@
+"""Another module of an application, where it keeps an agent."""
+
+agent = None
