@@ -8,6 +8,7 @@ from benchmarks.harness import Case, Timings
 HEADERS = {
     "Targets": "| Interface | otelmw | Beside | Ratio | Target | Met | SDK floor |\n"
     "|---|--:|---|--:|--:|---|--:|",
+    "Idle hooks": "| Hook | Adds, µs | At most 2 µs |\n|---|--:|---|",
     "Parts": "| Part | Adds, µs | For each |\n|---|--:|---|",
     "Scaling": "| Input | Through | Sizes | Added, µs | Flat |\n|---|---|---|--:|---|",
 }
