@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any, Self, TypeVar, overload
 from weakref import WeakSet
 
-from otelmw import decorators
+from otelmw import decorators, threads
 from otelmw.adapters.base import coverage, hosts
 from otelmw.adapters.base.control_flow import control_flow
 from otelmw.core import offered, patterns, scope
@@ -15,6 +15,7 @@ from otelmw.core.middleware import Middleware, MiddlewareLike, as_middleware
 from otelmw.core.plan import Plan
 from otelmw.cost.prices import Price
 from otelmw.cost.pricing import Pricing, ToolCost
+from otelmw.explain import Explanation, explain
 from otelmw.telemetry.audit import Audit, AuditArguments
 from otelmw.telemetry.metrics import MAX_NAMES
 from otelmw.telemetry.recorder import Recorder
@@ -63,6 +64,7 @@ class Pipeline:
         self._decorated: WeakSet[Callable[..., Any]] = WeakSet()
         #: What was wrapped before the first call, which `use` must check again.
         self._adopted: list[tuple[Plan, list[coverage.Seam]]] = []
+        threads.install()
         hosts.install()
 
     @classmethod
@@ -116,14 +118,14 @@ class Pipeline:
             raise ValueError(f"{host} has no middleware of its own; use wrap()")
         return adapter.native(self._plan.accepting(unguarded), **options)
 
-    def explain(self, target: object) -> coverage.Explanation:
+    def explain(self, target: object) -> Explanation:
         """What is covered in `target`, what is not, and which patterns match nothing.
 
         `target` is anything that `wrap` takes, or an executor.
         """
         if isinstance(target, Executor):
-            return coverage.explain(_seams_of(target), self._plan.own)
-        return coverage.explain(hosts.adapter_for(target).seams(target), self._plan.own)
+            return explain(_seams_of(target), self._plan.own)
+        return explain(hosts.adapter_for(target).seams(target), self._plan.own)
 
     @overload
     def agent(self, function: F, /, *, name: str | None = None, unguarded: Gaps = ()) -> F: ...

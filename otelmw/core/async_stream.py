@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import AsyncGenerator, AsyncIterable, Awaitable, Callable
+from contextlib import suppress
 from typing import Any, Self, TypeVar
 
 from otelmw.core import onion
 from otelmw.core.context import Context
-from otelmw.core.stream_base import StreamBase
+from otelmw.core.stream_base import USAGE_SECONDS, StreamBase
 
 C = TypeVar("C", bound=Context)
 Step = Callable[[Any], Awaitable[Any]]
@@ -17,9 +18,7 @@ _NO_CHUNK = object()
 
 
 class _AsyncDriver(StreamBase):
-    plain = False
     task: asyncio.Task[Any] | None = None
-    closed = False
     #: The read that the consumer waits for, and where its chunk goes.
     step: Step | None = None
     answer: asyncio.Future[Any] | None = None
@@ -62,6 +61,14 @@ class _AsyncDriver(StreamBase):
         if not self.task.cancelled():
             self.task.result()
 
+    def finish_if_idle(self) -> None:
+        def finish(task: asyncio.Task[Any]) -> None:
+            if not (task.cancelling() or self.answer or self.lent or self.exhausted):
+                task.cancel()
+
+        if self.task is not None and not self.task.get_loop().is_closed():
+            self.task.get_loop().call_soon_threadsafe(finish, self.task)
+
     async def _run(self) -> None:
         await onion.acall(self.ctx, self._operate)
 
@@ -83,7 +90,7 @@ class _AsyncDriver(StreamBase):
             opened = self.open_source(ctx)
             source = aiter(opened if isinstance(opened, AsyncIterable) else await opened)
             if not ctx._engine.chain.holds_stream:
-                await self._serve(source)
+                await self._serve_or_finish(source)
                 return ctx.result
             chunks = []
             async for chunk in source:
@@ -97,8 +104,22 @@ class _AsyncDriver(StreamBase):
             if hasattr(source, "aclose") and not getattr(source, "ag_running", False):
                 await source.aclose()  # type: ignore[union-attr]
 
+    async def _serve_or_finish(self, source: Any) -> None:
+        try:
+            return await self._serve(source)
+        except asyncio.CancelledError:
+            if not self.is_over:
+                raise
+        self.lent, self.exhausted = None, True
+        if self.must_read_on:
+            with suppress(Exception):  # only the usage is at stake, and its lack is counted
+                async with asyncio.timeout(USAGE_SECONDS):
+                    async for chunk in source:
+                        self.see(chunk)
+                        self.rest.append(chunk)
+
     async def _serve(self, source: Any) -> None:
-        if self.plain and not self.ctx._engine.chain.steps:
+        if self.plain and not self.ctx._engine.chain.wraps:
             self.lent = source  # with no middleware to interrupt a read, none need cross tasks
         if self.step is None:
             self._hand_over(_NO_CHUNK)
@@ -124,7 +145,8 @@ class AsyncStream(AsyncGenerator[Any, Any]):
 
     `close` is awaited after each attempt, to release what the source's own `aclose` would not.
     `convert` makes a chunk of a middleware's answer.
-    A `plain` source, such as an HTTP body, needs neither our context nor any one task.
+    A `plain` source, such as an HTTP body, needs neither our context nor any one task, and may be
+    read on for its usage once its reader has left.
     """
 
     def __init__(
@@ -136,8 +158,7 @@ class AsyncStream(AsyncGenerator[Any, Any]):
         convert: Callable[[Any], Any] = lambda answer: answer,
         plain: bool = False,
     ) -> None:
-        self._driver = _AsyncDriver(ctx, open_source, close, convert)
-        self._driver.plain = plain
+        self._driver = _AsyncDriver(ctx, open_source, close, convert, plain)
 
     async def start(self) -> Self:
         """Run the call until its source is open. A refusal is raised here."""

@@ -35,11 +35,30 @@ class Chain:
         own = _per_attempt_inside(members[len(ran) :])
         if rebuilt:
             own += [_Judge(guard) for guard in ran if guard.judges_prompts]
+        #: Whether it has middleware of its own, and not only a budget's last look.
+        self.wraps = bool(own)
         self.members = tuple(members)
         self.steps = tuple(_with_second_judgements(own, ran) if layer == "tool" else own)
+        if layer == "model":
+            self.steps += _last_looks(own, ran)
         self.holds_stream = any(member.holds_stream_at(layer) for member in own)
         self.rewrites = any("rewrite" in member.needs_at(layer) for member in own)
         self.repeats = any(member.repeats for member in members)
+
+    def continued(self, entered: int, members: Sequence[Middleware]) -> Chain:
+        """For a model call that has passed `entered` steps, and now comes under `members`."""
+        begun = self.steps[:entered]
+        waiting = [one for one in self.steps[entered:] if one in self.members]
+        chain = Chain(members, "model", [one for one in self.members if one not in waiting])
+        chain.steps, chain.wraps, chain.rewrites = (*begun, *chain.steps), True, True
+        chain.holds_stream |= self.holds_stream
+        return chain
+
+
+def _last_looks(own: list[Middleware], ran: Sequence[Middleware]) -> tuple[Middleware, ...]:
+    """For each middleware that sizes a request which may yet change, or be shown more fully."""
+    last = max((at for at, one in enumerate(own) if "rewrite" in one.needs_at("model")), default=0)
+    return tuple(_Judge(one) for one in (*ran, *own[:last]) if one.judges_requests)
 
 
 def _per_attempt_inside(members: list[Middleware]) -> list[Middleware]:

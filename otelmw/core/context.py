@@ -43,7 +43,7 @@ class Context:
     policy: str | None = None
     #: How often middleware has let the operation start.
     attempts = 0
-    #: Why `cost` is missing or incomplete: `unknown_model` or `no_usage`.
+    #: Why `cost` is missing or incomplete: `unknown_model`, `unknown_fee` or `no_usage`.
     unpriced: str | None = None
 
     def __init__(self, plan: Plan, name: str) -> None:

@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from otelmw.core.chain import Chain
     from otelmw.core.context import AgentContext, Context, SchemaSource, ToolContext
     from otelmw.core.plan import Plan, Probe
+    from otelmw.core.reply import Reply
     from otelmw.core.request import Request
 
 
@@ -49,6 +50,12 @@ class EngineState:
     server: tuple[str, int | None] | None = None
     #: Made by a model client that was never wrapped, and so may be a library's.
     by_unwrapped_client = False
+    #: A gap that was accepted, so it is recorded and no middleware sees it.
+    is_exempt = False
+    #: A model call's `options["model"]`, when it was last looked at.
+    asked: object = None
+    #: The provider runs one of its tools, so the request does not show all of its input.
+    has_hosted_tools = False
     #: A model call whose offered tools an adapter's run will guard.
     tools_are_guarded = False
     #: False for a tool name that the model invented.
@@ -71,6 +78,14 @@ class EngineState:
     after_inner: tuple[Callable[[], object], ...] = ()
     #: The latest model call inside this one that has a record of its own.
     nested: Context | None = None
+
+    # A model call's bill.
+    #: What the provider said of the latest attempt.
+    reply: Reply | None = None
+    #: How many requests of this attempt its client has given up on.
+    lost = 0
+    #: How many requests have no price, or only part of one.
+    unpriced = 0
 
     # Telemetry.
     probe: Probe

@@ -58,6 +58,8 @@ class Middleware:
     judges_arguments = False
     #: Has `judge`, which runs again on the request that a decorated model function sends.
     judges_prompts = False
+    #: Has `judge`, which runs last on a model request, as its client will send it.
+    judges_requests = False
     #: What a host must allow for this middleware to bind.
     needs: frozenset[Ability] = ABILITIES
     #: False if it has no need to see the tools that a model's provider runs.

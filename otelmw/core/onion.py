@@ -14,6 +14,7 @@ from otelmw.core.aborts import running_task
 from otelmw.core.chain import Chain
 from otelmw.core.context import Context
 from otelmw.core.engine import EngineState
+from otelmw.core.plan import Probe
 from otelmw.core.scope import CURRENT, ENCLOSING, EXEMPT
 from otelmw.core.signals import Abort, Outcome, Respond, Signal
 from otelmw.core.totals import add_to_runs
@@ -132,25 +133,47 @@ async def run(ctx: Context, operation: Operation, awaited: bool) -> Any:
 def _arrange(ctx: Any, engine: EngineState) -> None:
     """Find the call's middleware and telemetry, and see whether another wrapper records it."""
     plan, parent, layer = engine.plan, ctx.parent, ctx.layer
-    key = ctx.operation, ctx.name, ctx.agent, ctx.provider, engine.known, engine.by_unwrapped_client
-    engine.chain, engine.probe = plan.routes.get(key) or plan.new_route(key, ctx)
+    engine.chain, engine.probe = _route(ctx, engine)
     if plan.captures:
         engine.captures = True
-    if added := engine.request.middleware:
-        engine.chain = Chain((*engine.chain.members, *plan.steps_for(ctx, added)), layer)
     if parent is not None and parent.layer == layer and parent._engine.running:
         if rewrapped.continues(ctx, parent):
             rewrapped.attach(ctx, parent, engine.chain.members)
         elif layer == "model":
             parent._engine.nested = ctx
-    if layer == "model" and (tools := ctx.options.get("tools") or ctx.options.get("functions")):
-        offered.refuse_unguarded(ctx, tools)
+    if layer == "model":
+        engine.asked = ctx.options.get("model")
+        if tools := ctx.options.get("tools") or ctx.options.get("functions"):
+            offered.refuse_unguarded(ctx, tools)
+
+
+def _route(ctx: Context, engine: EngineState) -> tuple[Chain, Probe]:
+    plan = engine.plan
+    key = ctx.operation, ctx.name, ctx.agent, ctx.provider, engine.known, engine.by_unwrapped_client
+    route = plan.routes.get(key) or plan.new_route(key, ctx)
+    if engine.is_exempt:
+        return Chain((), ctx.layer), route[1]
+    if added := engine.request.middleware:
+        return Chain((*route[0].members, *plan.steps_for(ctx, added)), ctx.layer), route[1]
+    return route
+
+
+def _follow_model(ctx: Any, entered: int) -> None:
+    """A middleware has chosen another model. The record and the later steps are that one's."""
+    engine = ctx._engine
+    model = engine.asked = ctx.options.get("model")
+    if not isinstance(model, str) or not model or model == ctx.name:
+        return
+    ctx.name, recorded = model, rewrapped.outermost(ctx)
+    engine.chain = engine.chain.continued(entered, _route(ctx, engine)[0].members)
+    recorded.name = model
+    recorded._engine.probe = _route(recorded, recorded._engine)[1]
+    recorded._engine.probe.take_over(recorded)
 
 
 async def _enter(ctx: Context, index: int, operation: Operation, awaited: bool) -> None:
     engine = ctx._engine
-    steps = engine.chain.steps
-    step = steps[index]
+    step = engine.chain.steps[index]
     earlier: list[totals.Bill] | None = None
 
     def call_next() -> Awaitable[None]:
@@ -161,7 +184,9 @@ async def _enter(ctx: Context, index: int, operation: Operation, awaited: bool) 
             _allow_repeat(ctx, step.repeats)
             if earlier is not None and ctx.layer != "agent":  # a run's totals only ever grow
                 earlier.append(totals.take_bill(ctx))
-        if index + 1 < len(steps):
+        if ctx.layer == "model" and ctx.options.get("model") is not engine.asked:  # type: ignore[attr-defined]
+            _follow_model(ctx, index + 1)
+        if index + 1 < len(engine.chain.steps):
             return _enter(ctx, index + 1, operation, awaited)
         ctx.attempts += 1
         return _attempt(ctx, operation, awaited)
@@ -208,6 +233,7 @@ async def _attempt(ctx: Context, operation: Operation, awaited: bool) -> None:
     if deadline is not None and monotonic() >= deadline:
         raise outcomes.raised(ctx, waiting.timed_out(), None)
     ctx.executed = engine.running = True
+    engine.reply = None
     token = None if ENCLOSING.get() is engine.plan else ENCLOSING.set(engine.plan)
     try:
         if awaited:

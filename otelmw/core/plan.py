@@ -28,6 +28,9 @@ class Probe(Protocol):
 
     def start(self, ctx: Context) -> Any: ...
 
+    def take_over(self, ctx: Context) -> None:
+        """Go on with a call that began under another name."""
+
     def attempted(self, ctx: Context) -> None:
         """The operation has returned or raised: judge its value and price it."""
 
@@ -50,6 +53,10 @@ class Pricing(Protocol):
     """Prices calls. `otelmw.cost` implements it."""
 
     def quote(self, ctx: Any, usage: Usage | None) -> float | None: ...
+
+    def will_be_told(self, ctx: Any) -> bool: ...
+
+    def context_window(self, ctx: Any) -> int | None: ...
 
     def charge(self, ctx: Any) -> None: ...
 

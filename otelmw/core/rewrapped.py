@@ -15,6 +15,7 @@ from otelmw.core.chain import Chain
 from otelmw.core.context import Context, ModelContext
 from otelmw.core.locks import shared_lock
 from otelmw.core.middleware import Middleware
+from otelmw.core.reply import Reply
 from otelmw.core.signals import Refusal
 
 
@@ -63,6 +64,9 @@ class _InnerProbe:
     def start(self, ctx: Context) -> Any:
         return None
 
+    def take_over(self, ctx: Context) -> None:
+        """The outer wrapper has the name."""
+
     def end(self, ctx: Context) -> None:
         mine, theirs = ctx._engine, self._outer._engine
         theirs.unenforced += mine.unenforced
@@ -92,16 +96,32 @@ def end_attempt(ctx: Context) -> None:
     """Take what the inner wrappers of an attempt have seen, before it is priced."""
     engine = ctx._engine
     ended = _take_ended(ctx)
-    if engine.adapter is not None and ctx.layer == "model":
-        engine.inner = ()  # a host that has its whole reply may leave its client's stream open
-    if ctx.layer == "model" and all(each._engine.by_unwrapped_client for each in ended):
-        # Only the outer wrapper was told the model's name and price, and may have been told more.
-        is_told = engine.given is not None and (ctx.usage is not None or ctx.cost is not None)
-        if is_told or len(ended) == 1:
-            ctx.usage = ctx.usage if is_told else ended[0].usage or ctx.usage
-            return _take_ending(ctx, ended)
-    _take_bills(ctx, ended, adds=False)
+    if ctx.layer != "model":
+        _take_bills(ctx, ended, adds=False)
+        return _take_ending(ctx, ended)
+    if engine.adapter is not None:  # a host that has its whole reply may leave the stream open
+        for stream in engine.inner:
+            stream._engine.probe.attempted(stream)
+        ended, engine.inner = [*ended, *engine.inner], ()
+    if sent := [each for each in ended if each._engine.reply is not None]:
+        _take_replies(ctx, sent)
     _take_ending(ctx, ended)
+
+
+def _take_replies(ctx: Context, sent: list[Context]) -> None:
+    """What the provider sent comes before a host's own counts, but not before the user's."""
+    engine, last = ctx._engine, sent[-1]
+    reply: Any = last._engine.reply
+    is_unwrapped = all(each._engine.by_unwrapped_client for each in sent)
+    if is_unwrapped and engine.given is not None and (ctx.usage or ctx.cost is not None):
+        engine.reply = reply
+    elif len(sent) == 1 and (is_unwrapped or last.cost is None):
+        # It is priced again, since only the outer wrapper may have been told the model's name.
+        engine.reply, ctx.usage = reply, last.usage or ctx.usage
+    else:
+        _take_bills(ctx, sent, adds=False)
+        engine.unpriced = sum(each._engine.unpriced for each in sent)
+        engine.reply = Reply(failure=reply.failure, is_free=not engine.unpriced)
 
 
 def conclude(ctx: Context) -> Context:
@@ -127,7 +147,7 @@ def _take_bills(ctx: Context, ended: list[Context], *, adds: bool) -> None:
         if not adds:
             totals.take_bill(ctx)
         for each in ended:
-            totals.add_bill(ctx, each)
+            totals.add_bill(ctx, totals.bill_of(each))
 
 
 def _take_ending(ctx: Context, ended: list[Context]) -> None:
@@ -138,6 +158,9 @@ def _take_ending(ctx: Context, ended: list[Context]) -> None:
     if ctx.layer == "tool" and ctx.outcome == "ok" and last.outcome != "cancelled":
         ctx.outcome, ctx.reason = last.outcome, last.reason
     if isinstance(ctx, ModelContext) and isinstance(last, ModelContext):
+        is_over = getattr(last._engine.reader, "is_over", False)
+        if is_over and ctx.outcome == "cancelled" and ctx.streaming:
+            ctx.outcome = "ok"  # its reader left at the last event
         ctx.response_id = last.response_id or ctx.response_id
         ctx.response_model = last.response_model or ctx.response_model
         ctx.finish_reasons = last.finish_reasons or ctx.finish_reasons

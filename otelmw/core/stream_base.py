@@ -11,28 +11,56 @@ from otelmw.core.context import Context
 from otelmw.core.locks import shared_lock
 
 _MAX_CAPTURED_CHUNKS = 10_000
+#: How long a stream that was left at its last event may take to send its usage.
+USAGE_SECONDS = 1.0
 
 # A driver must outlive the handle that its consumer drops, or collection would close it in place.
 live_streams: set[StreamBase] = set()
 
 
+def finish_left_streams() -> None:
+    """End the calls whose readers have stopped at the last event, and may never close them."""
+    for stream in list(live_streams):
+        if stream.plain and stream.is_over:
+            stream.finish_if_idle()
+
+
 class StreamBase:
     """One streamed call, apart from its consumer's handle, which it never refers to."""
 
+    closed = False
+
     def __init__(
-        self, ctx: Context, open_source: Callable[[Any], Any], close: Any, convert: Any
+        self, ctx: Context, open_source: Callable[[Any], Any], close: Any, convert: Any, plain: bool
     ) -> None:
         ctx.streaming = True
         self.ctx = ctx
         self.open_source = open_source
         self.close_source = close
         self._convert = convert
+        self.plain = plain
+        #: What was read past the last event, which a consumer that comes back is owed.
+        self.rest: list[Any] = []
         self.scope = copy_context()
         #: The source, while the consumer may read it directly.
         self.lent: Any = None
         self.exhausted = False
         self.see: Callable[[Any], object] = self._see_early
         self._replay: Iterator[Any] | None = None
+
+    @property
+    def is_over(self) -> bool:
+        """Whether a model has said its last, so that to leave now cuts nothing short."""
+        return bool(getattr(self.ctx._engine.reader, "is_over", False))
+
+    @property
+    def must_read_on(self) -> bool:
+        """Of a stream that is over. Any other than a plain source might run the user's code."""
+        return self.plain and not (self.closed and self.ctx._engine.reader.reply.usage)
+
+    def finish_if_idle(self) -> None:
+        """End a call that is over, unless its consumer may be reading it."""
+        raise NotImplementedError
 
     def set_live(self, is_live: bool) -> None:
         (live_streams.add if is_live else live_streams.discard)(self)
@@ -60,7 +88,7 @@ class StreamBase:
     def replay(self) -> Iterator[Any]:
         """What is still owed once the call has ended: held chunks, or a middleware's answer."""
         if self._replay is None:
-            result = None if self.exhausted else self.ctx.result
+            result = self.rest if self.exhausted else self.ctx.result
             if not isinstance(result, list | Iterator):
                 result = [] if result is None else [self._convert(result)]
             self._replay = iter(result)

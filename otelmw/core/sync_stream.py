@@ -4,13 +4,16 @@ from __future__ import annotations
 
 from asyncio import CancelledError
 from collections.abc import Callable, Coroutine, Generator, Iterable
+from contextlib import suppress
 from contextvars import copy_context
 from functools import partial
+from threading import get_ident
+from time import monotonic
 from typing import Any, Self, TypeVar
 
 from otelmw.core import abandoned, onion
 from otelmw.core.context import Context
-from otelmw.core.stream_base import StreamBase
+from otelmw.core.stream_base import USAGE_SECONDS, StreamBase
 from otelmw.core.waiting import Worker, park
 
 C = TypeVar("C", bound=Context)
@@ -22,7 +25,7 @@ class _SyncDriver(StreamBase):
     returned: Any = None
 
     def start(self) -> None:
-        self.started = True
+        self.started, self._thread = True, get_ident()
         abandoned.ensure_closer()
         self.set_live(True)
         self.onion = onion.run(self.ctx, self._operate, True)
@@ -43,7 +46,7 @@ class _SyncDriver(StreamBase):
                 self.set_live(False)
 
     def close(self) -> None:
-        self.started = True
+        self.started = self.closed = True
         left = CancelledError()
         try:
             self.resume(left)
@@ -52,6 +55,10 @@ class _SyncDriver(StreamBase):
                 raise
         finally:
             self.drop_replay()
+
+    def finish_if_idle(self) -> None:
+        if self.lent is not None and self._thread == get_ident():
+            self.resume(CancelledError())
 
     async def _operate(self, ctx: Context) -> Any:
         # The source gets a context of its own, which a read that times out may keep.
@@ -65,9 +72,16 @@ class _SyncDriver(StreamBase):
                 return self._read_all(source)
             self.lent = source
             ending = await park()
-            if not isinstance(ending, StopIteration):
+            if isinstance(ending, StopIteration):
+                self.returned = ending.value
+            elif not (isinstance(ending, CancelledError) and self.is_over):
                 raise ending
-            self.exhausted, self.returned = True, ending.value
+            elif self.must_read_on:
+                with suppress(Exception):  # only the usage is at stake, and its lack is counted
+                    self.worker.call(
+                        monotonic() + USAGE_SECONDS, self.inside, self._read_on, source
+                    )
+            self.exhausted = True
             return ctx.result
         finally:
             try:
@@ -76,6 +90,11 @@ class _SyncDriver(StreamBase):
             finally:
                 close = getattr(source, "close", None)
                 self.worker.finish(close and partial(self.inside, close))
+
+    def _read_on(self, source: Any) -> None:
+        for chunk in source:
+            self.see(chunk)
+            self.rest.append(chunk)
 
     def _read_all(self, source: Any) -> list[Any]:
         chunks = []
@@ -93,6 +112,7 @@ class Stream(Generator[Any, Any, Any]):
 
     `close` is called after each attempt, to release what the source's own `close` would not.
     `convert` makes a chunk of a middleware's answer.
+    A `plain` source, such as an HTTP body, may be read on for its usage once its reader has left.
     """
 
     def __init__(
@@ -102,8 +122,9 @@ class Stream(Generator[Any, Any, Any]):
         *,
         close: Callable[[], object] | None = None,
         convert: Callable[[Any], Any] = lambda answer: answer,
+        plain: bool = False,
     ) -> None:
-        self._driver = _SyncDriver(ctx, open_source, close, convert)
+        self._driver = _SyncDriver(ctx, open_source, close, convert, plain)
 
     def start(self) -> Self:
         """Run the call until its source is open. A refusal is raised here."""

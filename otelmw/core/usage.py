@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from decimal import Decimal
 from numbers import Real
 from types import MappingProxyType
+from typing import Any
 
 # Billed units beyond the five token counts, named as genai-prices names them.
 UNITS = frozenset(
@@ -49,14 +50,15 @@ class Usage:
     contains reasoning. A total smaller than its parts has left them out, so they are added to it.
 
     Other billed units are keywords, such as `web_searches=2`, `input_audio_tokens=300` or
-    `cache_write_1h_tokens=1000`. `service_tier` ("flex", "priority", "batch") and `speed`
-    ("fast") select the rates.
+    `cache_write_1h_tokens=1000`. `service_tier` ("flex", "priority", "batch"), `speed`
+    ("fast") and `inference_geo` ("us") select the rates.
     """
 
     __slots__ = (
         "_units",
         "cache_read_tokens",
         "cache_write_tokens",
+        "inference_geo",
         "input_tokens",
         "output_tokens",
         "reasoning_tokens",
@@ -74,6 +76,7 @@ class Usage:
         *,
         service_tier: str | None = None,
         speed: str | None = None,
+        inference_geo: str | None = None,
         **units: float,
     ) -> None:
         read, write, reasoning = cache_read_tokens, cache_write_tokens, reasoning_tokens
@@ -98,6 +101,7 @@ class Usage:
         self.reasoning_tokens = reasoning
         self.service_tier = service_tier
         self.speed = speed
+        self.inference_geo = "us" if inference_geo == "us" else None  # no other has its own rates
         self._units = _checked_units(units) if units else _NO_UNITS
 
     @property
@@ -108,6 +112,10 @@ class Usage:
     def units(self) -> Mapping[str, float]:
         """The other billed units that are not zero."""
         return MappingProxyType(self._units)
+
+    def without(self, unit: str) -> "Usage":
+        """The same, less one of its other billed units."""
+        return Usage(**{name: n for name, n in self._given().items() if name != unit})
 
     def __add__(self, other: "Usage") -> "Usage":
         """Add the counts. Price each call before adding: rates depend on a call's size and tier."""
@@ -121,6 +129,7 @@ class Usage:
         total.reasoning_tokens = self.reasoning_tokens + other.reasoning_tokens
         total.service_tier = self.service_tier if self.service_tier == other.service_tier else None
         total.speed = self.speed if self.speed == other.speed else None
+        total.inference_geo = self.inference_geo and other.inference_geo
         total._units = self._units
         if other._units:
             total._units = dict(Counter(self._units) + Counter(other._units))
@@ -132,8 +141,8 @@ class Usage:
     def __repr__(self) -> str:
         return f"Usage({', '.join(f'{name}={value!r}' for name, value in self._given().items())})"
 
-    def _given(self) -> dict[str, object]:
-        names = (*_COUNTS, "service_tier", "speed")
+    def _given(self) -> dict[str, Any]:
+        names = (*_COUNTS, "service_tier", "speed", "inference_geo")
         return {name: value for name in names if (value := getattr(self, name))} | self._units
 
 

@@ -27,6 +27,7 @@ _PROVIDER_IDS = {
 _UNLISTED = {"ibm.watsonx.ai", "ollama"}
 # Gateways speak these providers' protocols, and so often go by their names.
 _PROTOCOLS = {"anthropic", "openai"}
+_SOME_TOKENS = Usage(1, 1)
 
 
 def listed_rates(
@@ -34,10 +35,13 @@ def listed_rates(
 ) -> Rates | None:
     """Return a model's list prices at a given time, or None if it is not listed."""
     providers = get_snapshot().providers
+    own = _seller(providers, provider.lower())
     for seller, name in _candidates(providers, provider.lower(), model):
         if found := seller.find_model(name, all_providers=providers):
             when = datetime.fromtimestamp(timestamp, UTC)
-            return _rates(seller, found, _price_context(service_tier, speed), when)
+            rates = _rates(seller, found, _price_context(service_tier, speed), when)
+            # What a maker serves for nothing, another host does not.
+            return rates if seller is own or rates.cost(_SOME_TOKENS) != 0 else None
     return None
 
 
@@ -54,7 +58,7 @@ def _candidates(
     named = _seller(providers, prefix) if rest else None
     if named and (seller is None or seller is named or seller.id in _PROTOCOLS):
         yield named, rest
-    if seller is None and prefix not in _UNLISTED:
+    if (seller is None or seller.id in _PROTOCOLS) and prefix not in _UNLISTED:
         yield from ((maker, model) for maker in providers if _makes(maker, model))
 
 
@@ -106,6 +110,7 @@ def _rates(
         cache_write=_base_rate(prices.cache_write_mtok, input_rate),
         calculate=calculate,
         max_input=-1 if irregular else _first_tier(prices),
+        context_window=model.context_window,
     )
 
 

@@ -12,7 +12,12 @@ Fields = Mapping[str, Any]
 
 _NOTHING: Fields = {}
 # What compatible endpoints add to the top of a chat usage block.
-_VENDOR_CACHE_READS = ("prompt_cache_hit_tokens", "cached_tokens", "cache_read_input_tokens")
+_VENDOR_CACHE_READS = (
+    "prompt_cache_hit_tokens",
+    "cached_tokens",
+    "cache_read_input_tokens",
+    "num_cached_tokens",
+)
 _VENDOR_COUNTS = frozenset(
     {
         *_VENDOR_CACHE_READS,
@@ -48,7 +53,10 @@ def read_usage(block: object, body: Fields) -> Usage | None:
         if counts.get("prompt_tokens") is not None:
             return _chat_usage(counts, body)
         if counts.get("input_tokens") is None:
-            return None
+            seconds = counts.get("seconds") if counts.get("type") == "duration" else None
+            return Usage(audio_seconds=seconds, input_audio_seconds=seconds) if seconds else None
+        if "data" in body or counts.get("type") == "tokens":
+            return _media_usage(counts, is_image="data" in body)
         if counts.get("input_tokens_details") is not None or "output" in body:
             return _response_usage(counts, body)
         return _message_usage(counts)
@@ -76,8 +84,7 @@ def _chat_usage(counts: Fields, body: Fields) -> Usage | None:
         reasoning = details.get("reasoning_tokens") or 0
         if audio := details.get("audio_tokens"):
             units["output_audio_tokens"] = audio
-        if reasoning and counts.get("total_tokens") == prompt + output + reasoning:
-            output += reasoning  # xAI counts reasoning beside the completion
+    total = counts.get("total_tokens")
     if not _VENDOR_COUNTS.isdisjoint(counts):
         read = read or next(filter(None, map(counts.get, _VENDOR_CACHE_READS)), 0)
         write = write or counts.get("cache_creation_input_tokens") or 0
@@ -86,28 +93,51 @@ def _chat_usage(counts: Fields, body: Fields) -> Usage | None:
             units["web_searches"] = counts.get("num_search_queries") or 0
             units["output_citation_tokens"] = citations = counts.get("citation_tokens") or 0
             output += citations + (counts.get("reasoning_tokens") or 0)
+        if total == prompt + output + read + write:  # a gateway has kept Anthropic's way to count
+            prompt += read + write
+    if type(total) is int and (unlisted := total - prompt - output) > 0:
+        if "choices" in body or "completion_tokens" in counts:
+            output, reasoning = output + unlisted, reasoning or unlisted  # as xAI and Gemini count
+        else:
+            prompt = total
     tier = body.get("service_tier")
     return Usage(prompt, output, read, write, reasoning, service_tier=tier, **units)
 
 
 def _response_usage(counts: Fields, body: Fields) -> Usage | None:
-    if not (counts["input_tokens"] or counts["output_tokens"]):  # the same placeholder
+    given, output = counts["input_tokens"], counts["output_tokens"]
+    if not (given or output):  # the same placeholder
         return None
     details = all_fields(counts.get("input_tokens_details"))
+    unlisted = max((counts.get("total_tokens") or 0) - given - output, 0)
     return Usage(
-        counts["input_tokens"],
-        counts["output_tokens"],
+        given,
+        output + unlisted,
         details.get("cached_tokens") or details.get("cache_read_input_tokens") or 0,
         details.get("cache_write_tokens") or 0,
-        fields(counts.get("output_tokens_details")).get("reasoning_tokens") or 0,
+        fields(counts.get("output_tokens_details")).get("reasoning_tokens") or unlisted,
         service_tier=body.get("service_tier"),
-        **_searches(body.get("output")),
+        **_searches(body),
     )
 
 
-def _searches(output: object) -> dict[str, Any]:
+def _media_usage(counts: Fields, *, is_image: bool) -> Usage | None:
+    """Of an image, or of a transcription."""
+    given, output = counts["input_tokens"], counts["output_tokens"]
+    details = fields(counts.get("input_tokens_details") or counts.get("input_token_details"))
+    drawn = fields(counts.get("output_tokens_details")).get("image_tokens", output)
+    units: dict[str, Any] = {
+        "input_image_tokens": details.get("image_tokens") or 0,
+        "input_audio_tokens": details.get("audio_tokens") or 0,
+        "output_image_tokens": drawn if is_image else 0,
+    }
+    return Usage(given, output, **units) if given or output else None
+
+
+def _searches(body: Fields) -> dict[str, Any]:
     """Count hosted searches, which are billed by the call and missing from the usage block."""
     units: dict[str, int] = {}
+    output = body.get("output")
     for item in map(fields, output if type(output) is list else ()):
         kind = item.get("type")
         if kind == "file_search_call":
@@ -119,6 +149,8 @@ def _searches(output: object) -> dict[str, Any]:
         else:
             continue
         units[unit] = units.get(unit, 0) + 1
+    if units and (billed := fields(fields(body.get("tool_usage")).get("web_search"))):
+        units["web_searches"] = billed["num_requests"]
     return units
 
 
@@ -141,5 +173,6 @@ def _message_usage(counts: Fields) -> Usage:
         details.get("thinking_tokens") or details.get("reasoning_tokens") or 0,
         service_tier=counts.get("service_tier"),
         speed=counts.get("speed"),
+        inference_geo=counts.get("inference_geo"),
         **units,
     )

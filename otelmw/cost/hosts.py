@@ -1,6 +1,8 @@
-"""Which provider an API host belongs to."""
+"""Which provider serves a call, by its API's address or by a host's name for it."""
 
+import functools
 from fnmatch import fnmatchcase
+from urllib.parse import urlsplit
 
 _PROVIDERS = {
     "api.openai.com": "openai",
@@ -34,9 +36,38 @@ _PROVIDERS = {
     "ollama.com": "ollama",
     "openrouter.ai": "openrouter",
 }
+# Hosts' names for providers, where they differ from the conventions'.
+_ALIASES = {
+    "amazon_bedrock": "aws.bedrock",
+    "azure": "azure.ai.openai",
+    "bedrock": "aws.bedrock",
+    "gemini": "gcp.gemini",
+    "google_genai": "gcp.gemini",
+    "google_vertexai": "gcp.vertex_ai",
+    "sagemaker": "aws.sagemaker",
+    "vertex_ai": "gcp.vertex_ai",
+    "xai": "x_ai",
+}
+_DEFAULT_PORTS = {"http": 80, "https": 443}
 
 
 def provider_for_host(hostname: str) -> str | None:
     """Return the `gen_ai.provider.name` of a well-known API host."""
     host = hostname.lower().rstrip(".")
     return next((name for glob, name in _PROVIDERS.items() if fnmatchcase(host, glob)), None)
+
+
+@functools.lru_cache(maxsize=256)
+def locate(url: str, named: str | None) -> tuple[str, tuple[str, int | None] | None]:
+    """(provider, (host, port)). A well-known address decides, as one client class serves many."""
+    parts, provider = urlsplit(url), _ALIASES.get(named or "", named or "unknown")
+    if not parts.hostname:
+        return provider, None
+    port = parts.port or _DEFAULT_PORTS.get(parts.scheme)
+    return provider_for_host(parts.hostname) or provider, (parts.hostname, port)
+
+
+def split_provider(name: str) -> tuple[str | None, str]:
+    """(provider, model), from the `provider/model` of a class that serves many providers."""
+    provider, slash, model = name.partition("/")
+    return (provider, model) if slash else (None, name)

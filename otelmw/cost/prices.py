@@ -8,16 +8,14 @@ from functools import cache
 from typing import Any
 
 from otelmw.core.usage import Usage, checked_amount
-from otelmw.cost.hosts import provider_for_host
 from otelmw.cost.rates import UNKNOWN, Rates
-
-__all__ = ["Price", "PriceBook", "provider_for_host"]
 
 _MAX_CACHED = 1024
 _MAX_NAME = 512
 _SNAPSHOT = re.compile(r"[-@](\d{4}-\d\d-\d\d|\d{8}|\d{4}|latest)$")
 
 _TIERS = ("flex", "priority")
+_US_SURCHARGE = 0.1  # on Anthropic's token rates, for inference that stays in the United States
 # Provider, request model, response model, service tier, speed, and minutes since the epoch.
 _Key = tuple[str, str, str | None, str | None, str | None, float]
 
@@ -70,7 +68,20 @@ class PriceBook:
         tier = usage.service_tier or (str(asked_tier) if asked_tier in _TIERS else None)
         # Dated and off-peak prices change on the minute, so rates hold for the rest of this one.
         key = provider, model, response_model, tier, usage.speed, time.time() // 60
-        return (self._cache.get(key) or self._look_up(key)).cost(usage)
+        rates = self._cache.get(key) or self._look_up(key)
+        cost = rates.cost(usage)
+        if usage.inference_geo and cost and rates.is_listed:
+            cost += _US_SURCHARGE * (rates.cost(usage.without("web_searches")) or 0)
+        return cost
+
+    def has_own(self, model: str, response_model: str | None) -> bool:
+        """Whether the user has set a price for it."""
+        return self._override((response_model or model).lower(), model.lower()) is not None
+
+    def context_window(self, provider: str, model: str, response_model: str | None) -> int | None:
+        """The most tokens that the model takes, if the catalogue says."""
+        key = provider, model, response_model, None, None, time.time() // 60
+        return (self._cache.get(key) or self._look_up(key)).context_window
 
     def _look_up(self, key: _Key) -> Rates:
         if any(len(name or "") > _MAX_NAME for name in key[:-1]):
@@ -83,11 +94,12 @@ class PriceBook:
             from otelmw.cost.catalogue import listed_rates
 
             conditions = service_tier, speed, minute * 60
-            rates = listed_rates(provider or "", served, *conditions)
             # The request's name stands in only if it names the model that answered.
-            if rates is None and served != requested and _undated(served) in requested:
-                rates = listed_rates(provider or "", requested, *conditions)
-            return rates or UNKNOWN
+            names = [served, requested] if _undated(served) in requested else [served]
+            if provider == "aws.bedrock":  # only the request says which regions may serve it
+                names.reverse()
+            found = (listed_rates(provider or "", name, *conditions) for name in names)
+            return next(filter(None, found), UNKNOWN)
 
         price = self._override(served, requested)
         rates = _own_rates(price, cache(listed)) if price else listed()
@@ -144,7 +156,7 @@ def _own_rates(price: Price, listed: Callable[[], Rates]) -> Rates:
             total += (tokens - special) * rate + special * (part_rate or 0)
         return total / 1e6 + fees
 
-    return Rates(price.input, price.output, read, write, calculate)
+    return Rates(price.input, price.output, read, write, calculate, is_listed=False)
 
 
 def _fees(usage: Usage, price: Price, listed: Callable[[], Rates]) -> float | None:

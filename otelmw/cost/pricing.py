@@ -8,14 +8,19 @@ from typing import Any
 
 from otelmw.core.context import Context, ModelContext, ToolContext
 from otelmw.core.globs import Globs
-from otelmw.core.statuses import http_status
+from otelmw.core.reply import Reply
 from otelmw.core.usage import Usage, checked_amount
 from otelmw.cost.prices import Price, PriceBook
 from otelmw.cost.replies import read_reply
+from otelmw.cost.unbilled import was_not_billed
 
 ToolCost = float | Callable[[ToolContext], float]
 
 _MAX_DECLARED = 4096
+# A request's name for a model says little there, and the reply names the model or its cost.
+_TELL_IN_REPLY = ("azure.ai.inference", "azure.ai.openai", "openrouter")
+_STATES_COST = ""
+_FEES = frozenset({"storage_searches", "web_searches"})
 
 
 def checked_cost(what: str, cost: ToolCost) -> ToolCost:
@@ -38,6 +43,8 @@ class Pricing:
         self._listed = functools.lru_cache(_MAX_DECLARED)(self._find_listed)
         self._declared: dict[str, ToolCost] = {}
         self._prices_tools = bool(self._patterns)
+        #: The model that last answered for a name at a server, or `_STATES_COST`.
+        self._served: dict[tuple[object, str], str] = {}
 
     def merged(self, inner: Pricing) -> Pricing:
         """Both sets of prices. The outer pipeline's win, since its budgets reserved by them."""
@@ -58,13 +65,27 @@ class Pricing:
 
     def quote(self, ctx: Any, usage: Usage | None) -> float | None:
         if ctx.layer != "tool":
-            return None if usage is None else self._book.cost(ctx.provider, ctx.name, usage)
+            if usage is None:
+                return None
+            cost = self._book.cost(ctx.provider, ctx.name, usage)
+            if cost is None and (served := self._served.get((ctx._engine.server, ctx.name))):
+                return self._book.cost(ctx.provider, ctx.name, usage, served)
+            return cost
         price = ctx._engine.price
         if price is None and ctx._engine.definition is None:
             price = self._declared.get(ctx.name)
         if price is None and self._patterns:
             price = self._listed(ctx.name)
         return checked_amount(f"the cost of {ctx.name}", price(ctx)) if callable(price) else price
+
+    def will_be_told(self, ctx: Any) -> bool:
+        """Whether the reply may price a model that has no quote."""
+        served = self._served.get((ctx._engine.server, ctx.name))
+        return ctx.provider in _TELL_IN_REPLY if served is None else served == _STATES_COST
+
+    def context_window(self, ctx: Any) -> int | None:
+        served = self._served.get((ctx._engine.server, ctx.name))
+        return self._book.context_window(ctx.provider, ctx.name, served or None)
 
     def charge(self, ctx: Any) -> None:
         if not ctx.executed:
@@ -80,29 +101,72 @@ class Pricing:
                 ctx.cost = self.quote(ctx, None)  # a paused call is charged when it resumes
 
     def _charge_model(self, ctx: ModelContext) -> None:
-        cost, usage, partly_unpriced = ctx.cost, ctx.usage, ctx.unpriced
+        engine, cost, usage, partly_unpriced = ctx._engine, ctx.cost, ctx.usage, ctx.unpriced
         ctx.cost, ctx.usage, ctx.unpriced = None, None, "no_usage"  # stands if what follows raises
-        reply = read_reply(ctx.result) if ctx._engine.reader is None else ctx._engine.reader.reply
-        if reply is not None:
-            ctx.response_id = ctx.response_id or reply.id
-            ctx.response_model = ctx.response_model or reply.model
-            ctx.finish_reasons = ctx.finish_reasons or reply.finish_reasons
-            usage = usage or reply.usage
-        if usage is not None and not isinstance(usage, Usage):
+        reply = engine.reply = engine.reply or _read(ctx)
+        ctx.response_id = ctx.response_id or reply.id
+        ctx.response_model = ctx.response_model or reply.model
+        ctx.finish_reasons = ctx.finish_reasons or reply.finish_reasons
+        if usage is None:
+            usage = reply.usage
+        elif not isinstance(usage, Usage):
             raise TypeError("usage must be an otelmw.Usage")
         ctx.usage = usage
         if cost is not None:
             ctx.cost, ctx.unpriced = checked_amount("cost", cost), partly_unpriced
         elif usage is not None:
-            tier = ctx.options.get("service_tier")
-            ctx.cost = self._book.cost(ctx.provider, ctx.name, usage, ctx.response_model, tier)
-            ctx.unpriced = "unknown_model" if ctx.cost is None else None
-        elif ctx._engine.first_chunk is None and http_status(ctx.error):
-            ctx.unpriced = None  # providers do not bill a request that they turn away
+            self._price(ctx, usage, reply if usage is reply.usage else Reply())
+        elif reply.is_free:
+            ctx.unpriced = None
+        if ctx.unpriced or reply.lost:
+            engine.unpriced = max(engine.unpriced, bool(ctx.unpriced)) + reply.lost
+            ctx.unpriced = ctx.unpriced or "no_usage"
+
+    def _price(self, ctx: ModelContext, usage: Usage, reply: Reply) -> None:
+        """The user's own price comes first, then the cost that is stated, then the catalogue."""
+        provider, served, book = ctx.provider, ctx.response_model, self._book
+        is_stated = reply.cost is not None and not book.has_own(ctx.name, served)
+        if served or is_stated:
+            if len(self._served) >= _MAX_DECLARED:
+                self._served.clear()
+            self._served[ctx._engine.server, ctx.name] = served or _STATES_COST
+        if is_stated:
+            ctx.cost, ctx.unpriced = reply.cost, None
+            if book.cost(provider, ctx.name, usage, served) is None:
+                self._served[ctx._engine.server, ctx.name] = _STATES_COST
+            return
+        tier = ctx.options.get("service_tier")
+        has_fee = reply.has_unknown_fee or ctx.options.get("web_search_options") is not None
+        total, ctx.unpriced = 0.0, "unknown_fee" if has_fee else None
+        for model, part in reply.parts or ((None, usage),):
+            names = (ctx.name, served) if model in (None, served) else (model, None)
+            if (cost := book.cost(provider, names[0], part, names[1], tier)) is None:
+                ctx.unpriced = "unknown_model"
+                continue
+            total += cost
+            for unit in _FEES.intersection(part._units) if part._units and cost else ():
+                if book.cost(provider, names[0], part.without(unit), names[1], tier) == cost:
+                    ctx.unpriced = ctx.unpriced or "unknown_fee"
+        if not (total or usage.total_tokens or book.has_own(ctx.name, served)) and usage._units:
+            ctx.unpriced = "no_usage"  # the model is billed by tokens, and the reply gave none
+        ctx.cost = total if total or not ctx.unpriced else None
 
     def _find_listed(self, name: str) -> ToolCost | None:
         key = next((key for globs, key in self._patterns if name in globs), name)
         return self._tool_costs.get(name, self._tool_costs.get(key))
+
+
+def _read(ctx: ModelContext) -> Reply:
+    """What the latest attempt's result, stream or error says of it."""
+    engine = ctx._engine
+    reply = (read_reply(ctx.result) if engine.reader is None else engine.reader.reply) or Reply()
+    if ctx.error is not None and engine.first_chunk is None and was_not_billed(ctx.error):
+        reply.is_free = True
+    if ctx.operation == "speech" and ctx.outcome == "ok" and engine.given is None:
+        reply.usage = Usage(input_characters=len(ctx.options["input"]))  # its reply is only sound
+    if engine.lost:
+        reply.lost, engine.lost = engine.lost, 0
+    return reply
 
 
 def _passes_on(ctx: Context, nested: Context) -> bool:

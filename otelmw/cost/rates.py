@@ -18,6 +18,10 @@ class Rates:
     # Prices what these rates cannot: other billed units, and input above `max_input`.
     calculate: Callable[[Usage], float | None]
     max_input: float = inf
+    #: In tokens, if the catalogue lists it.
+    context_window: int | None = None
+    #: False for the user's own price, to which no surcharge applies.
+    is_listed: bool = True
 
     def cost(self, usage: Usage) -> float | None:
         if usage._units or usage.input_tokens > self.max_input:

@@ -1,14 +1,13 @@
 """Reading OpenAI and Anthropic shaped replies, as dicts or SDK objects."""
 
-from dataclasses import dataclass
 from typing import Any
 
-from otelmw.core.usage import Usage
+from otelmw.core.reply import Reply
 from otelmw.cost.counts import Fields, all_fields, fields, read_usage
+from otelmw.cost.extras import EXTRAS, read_extras, read_hosted_tools
 
-__all__ = ["Reply", "ReplyReader", "read_reply"]
-
-_SILENT_EVENTS = frozenset({"content_block_start", "content_block_stop", "error", "ping"})
+_TELLING = frozenset({"choices", "error", "object", "type", "usage"})
+_SILENT_EVENTS = frozenset({"content_block_start", "content_block_stop", "ping"})
 _RESPONSE_ENDS = ("response.completed", "response.failed", "response.incomplete")
 _RESPONSE_OUTPUT = (".delta", ".done", ".partial_image")
 _OUTPUT_FIELDS = (
@@ -21,41 +20,57 @@ _OUTPUT_FIELDS = (
 )
 
 
-@dataclass(slots=True)
-class Reply:
-    """What a reply says about itself. `usage` is None unless the reply gave all of it."""
-
-    id: str | None = None
-    model: str | None = None
-    finish_reasons: tuple[str, ...] = ()
-    usage: Usage | None = None
-
-
 def read_reply(reply: object) -> Reply | None:
     """Read a chat completion, response, embedding or Anthropic message; None for anything else."""
-    body = fields(reply)
-    if not body:
+    body = all_fields(reply)
+    if _TELLING.isdisjoint(body):
         return None
-    usage = read_usage(body.get("usage") or all_fields(reply).get("usage"), body)
-    return _reply(body, usage) if usage is not None or _is_reply(body) else None
+    read = _reply(body, body.get("usage"))
+    return read if read.usage is not None or _is_reply(body) or _is_error(body) else None
 
 
-def _reply(body: Fields, usage: Usage | None) -> Reply:
-    choices = body.get("choices")
+def _reply(body: Fields, block: object) -> Reply:
+    choices, counts = body.get("choices"), all_fields(block)
     reasons: tuple[str, ...] = ()
+    error = body.get("error")
     if type(choices) is list:
         for choice in choices:
             if type(reason := fields(choice).get("finish_reason")) is str:
                 reasons += (reason,)
+                if reason == "error":
+                    error = error or all_fields(choice).get("error")
     elif type(reason := body.get("stop_reason") or body.get("status")) is str:
         reasons = () if reason in ("in_progress", "queued") else (reason,)
     reply_id, model = body.get("id"), body.get("model")
-    return Reply(
+    reply = Reply(
         reply_id if type(reply_id) is str and reply_id else None,
         model if type(model) is str and model else None,
         reasons,
-        usage,
+        read_usage(counts, body),
     )
+    if error or "failed" in reasons or "error" in reasons:
+        reply.failure, reply.is_free = _status_of(error), True
+    if not EXTRAS.isdisjoint(counts):
+        read_extras(reply, counts, body)
+    if type(body.get("output")) is list:
+        read_hosted_tools(reply, body)
+    elif body.get("container"):  # Anthropic bills code execution by the hour
+        reply.has_unknown_fee = True
+    return reply
+
+
+def _status_of(error: object) -> int:
+    details = fields(error)
+    code = str(details.get("code") or details.get("status") or "")
+    if code.isascii() and code.isdigit() and len(code) == 3 and code[0] in "45":
+        return int(code)
+    return 400 if "invalid" in f"{code} {details.get('type')}" else 500
+
+
+def _is_error(body: Fields) -> bool:
+    """Tell a provider's error from a field of that name in the application's own data."""
+    error = body.get("error")
+    return bool(error) and ("choices" in body or "usage" in body or "message" in fields(error))
 
 
 def _is_reply(body: Fields) -> bool:
@@ -72,9 +87,10 @@ def _is_reply(body: Fields) -> bool:
 class ReplyReader:
     """Follows one stream of chat completion chunks, Responses events or Anthropic events."""
 
-    __slots__ = ("_body", "_counted", "_finished", "_named", "_reasons")
+    __slots__ = ("_body", "_choices", "_counted", "_finished", "_named", "_reasons")
 
-    def __init__(self) -> None:
+    def __init__(self, choices: object = 1) -> None:
+        self._choices = choices if type(choices) is int else 1
         self._body: dict[str, Any] = {}  # the reply as it would be unstreamed
         self._reasons: dict[int, str] = {}
         self._named = False
@@ -84,11 +100,15 @@ class ReplyReader:
     @property
     def reply(self) -> Reply:
         """The reply so far."""
-        usage = read_usage(self._body.get("usage"), self._body) if self._finished else None
-        reply = _reply(self._body, usage)
+        reply = _reply(self._body, self._body.get("usage") if self._finished else None)
         if self._reasons:
             reply.finish_reasons = tuple(reason for _, reason in sorted(self._reasons.items()))
         return reply
+
+    @property
+    def is_over(self) -> bool:
+        """Whether the model has said its last. Only the usage may be still to come."""
+        return self._finished and not 0 < len(self._reasons) < self._choices
 
     def feed(self, chunk: object) -> bool:
         """Take the next chunk, and return whether it carries output."""
@@ -104,7 +124,7 @@ class ReplyReader:
             if fields(choice.get("delta")).get("content") or _has_other_output(choice):
                 output = True
             if choice.get("finish_reason"):
-                self._finish(choice)
+                self._finish(choice, chunk)
         if not self._named or event.get("usage") is not None:
             self._keep(event)
             self._finished |= not choices and event.get("usage") is not None
@@ -132,6 +152,8 @@ class ReplyReader:
             self._body["usage"] = dict(all_fields(message.get("usage")))
         elif kind == "message_delta":
             self._update_totals(event)
+        elif kind == "error":
+            self._body["error"], self._finished = event.get("error") or event, True
         elif kind == "message_stop":
             self._finished = self._counted
         elif kind == "chunk" and "snapshot" in event:  # from OpenAI's stream helper
@@ -144,8 +166,9 @@ class ReplyReader:
         totals = all_fields(event.get("usage")).items()
         known = {name: total for name, total in totals if total is not None}
         self._body["usage"] = {**fields(self._body.get("usage")), **known}
-        if reason := fields(event.get("delta")).get("stop_reason"):
-            self._body["stop_reason"] = reason
+        for name in ("stop_reason", "container"):
+            if value := fields(event.get("delta")).get(name):
+                self._body[name] = value
         self._counted |= "output_tokens" in known
         self._finished = self._counted and "stop_reason" in self._body
 
@@ -157,11 +180,13 @@ class ReplyReader:
             self._body["choices"] = None  # so that its usage is not read as an embedding's
         self._named = "model" in self._body  # Azure's first chunk has empty names
 
-    def _finish(self, choice: Fields) -> None:
+    def _finish(self, choice: Fields, chunk: object) -> None:
         index, reason = choice.get("index"), choice["finish_reason"]
         if type(reason) is str:
             self._reasons[index if type(index) is int else 0] = reason
             self._finished = True
+            if reason == "error":
+                self._body["error"] = all_fields(chunk).get("error") or reason
 
 
 def _has_other_output(choice: Fields) -> bool:

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from concurrent.futures import Future
 from dataclasses import dataclass
 from functools import partial
 from math import inf
 from time import monotonic
-from typing import get_args
+from typing import Any, get_args
 
 from otelmw.core import rewrapped
 from otelmw.core.context import Context
@@ -17,8 +17,11 @@ from otelmw.core.middleware import CallNext, Middleware
 from otelmw.core.request import REQUEST, Request
 from otelmw.core.scope import CURRENT
 from otelmw.core.signals import Denied, Layer
+from otelmw.core.stream_base import finish_left_streams
 from otelmw.core.usage import checked_amount
-from otelmw.policies.base import checked_count
+from otelmw.policies.base import checked_count, checked_seconds
+from otelmw.policies.claims import Claim, pauses
+from otelmw.policies.estimates import bounds_of
 from otelmw.policies.meters import Dollars, Meter, Tokens
 from otelmw.policies.scopes import Scope, by_tenant, run_share, unkeyed
 from otelmw.policies.stored_limit import OnStoreError, StoredLimit
@@ -45,10 +48,12 @@ class Budget(StoredLimit):
 
     `per` is "run" or "request", or else the budget needs a UTC `period` and a `store`.
     `output_allowance` is the tokens reserved for a model call that sets no maximum output.
+    `wait` is the most seconds that a call waits for such calls to end, if only they are in its way.
     `hold_seconds` is how long a dead worker's holds last. `overrides` maps tenants to caps.
     """
 
     per_attempt = True
+    judges_requests = True
     concerns_hosted_tools = False  # their fees come in the model's usage
 
     def __init__(
@@ -61,6 +66,7 @@ class Budget(StoredLimit):
         store: str | None = None,
         overrides: Mapping[str, float] | None = None,
         output_allowance: int = 4096,
+        wait: float = 60,
         hold_seconds: float = 60,
         on_store_error: OnStoreError = "deny",
         name: str | None = None,
@@ -73,6 +79,7 @@ class Budget(StoredLimit):
         allowance = checked_count("output_allowance", output_allowance, least=0)
         self._meter = meter = Tokens(allowance) if usd is None else Dollars(allowance)
         self._cap = meter.checked(meter.unit, tokens if usd is None else usd)
+        self._wait = checked_seconds("wait", wait, allow_zero=True)
         self.layers = _layers(meter, self._scope)
         self._local = self._scope.alone if self._scope.alone in _LOCAL else None
         self._overrides = by_tenant(overrides, meter.checked, None if self._local else self._scope)
@@ -106,37 +113,72 @@ class Budget(StoredLimit):
         if ledger is None or (not all(key) and self._scope.lacks(key)):
             self.refuse(ctx, unkeyed(self._scope.lacks(key) or self._scope.alone))
             return await call_next()
-        try:
-            amount = self._meter.reservation(ctx)
-        except Exception as error:  # no price, or a cost function that crashed
-            if self.enforce:
-                raise
-            ctx.would_refuse(self.policy_name, error.reason if type(error) is Denied else "aborted")
-            amount = 0
         cap = self._overrides.get(ctx._engine.request.identity.tenant, self._cap)
-        short, hold = ledger.reserve(ctx, key, amount, cap, not self.enforce)
-        may_wait = True
+        claim, may_wait = Claim(ledger, key, cap), True
         try:
-            if short is not None and (account := await self._answer(ctx, short)):
-                self.refuse(ctx, self._refusal(account, amount, cap))
+            await self._reserve(ctx, ctx, claim)
+            if claim.bounds is not None:
+                ctx.state.setdefault(self, {})[key] = claim
             await call_next()
         except (asyncio.CancelledError, GeneratorExit):
             may_wait = False
             raise
         finally:
-            cost = self._meter.charge(ctx, amount) if (amount or ctx.cost) and ctx.executed else 0
+            is_charged = (claim.amount or ctx.cost) and ctx.executed
+            cost = self._meter.charge(ctx, claim.amount) if is_charged else 0
             if ctx._engine.inner and ctx.layer == "model" and ctx.outcome == "ok":
-                self._settle_after_streams(ctx, partial(ledger.settle, hold), amount, cost)
-            elif (settled := ledger.settle(hold, cost)) and may_wait and _has_time(ctx):
+                self._settle_after_streams(ctx, claim, cost)
+            elif (settled := claim.settle(cost)) and may_wait and _has_time(ctx):
                 await ctx.wait(settled)
 
-    def _settle_after_streams(
-        self, ctx: Context, settle: Callable[[int], object], reserved: int, cost: int
-    ) -> None:
-        """The attempt returned a wrapped client's stream, whose usage is still to come."""
+    async def judge(self, request: Any) -> None:
+        """Reserve again if what will be sent is more than was reserved for, or another model's."""
+        ctx, bounds = request, bounds_of(request, rewrapped.outermost(request).name)
+        while self not in ctx.state and ctx._engine.outer is not None:
+            ctx = ctx._engine.outer
+        for claim in list(ctx.state.get(self, {}).values()):
+            if claim.hold is not None and not bounds.is_within(claim.bounds):
+                claim.settle(0)
+                if "model" in self._scope.fields:
+                    claim.key = *claim.key[:-1], bounds.model
+                await self._reserve(ctx, request, claim)
+
+    async def _reserve(self, ctx: Context, request: Any, claim: Claim) -> None:
+        """Hold what the call `ctx` needs to send `request`, or refuse it."""
+        if ctx.layer == "model":
+            claim.bounds = bounds_of(request, rewrapped.outermost(ctx).name)
+        waits = None
+        while True:
+            amount, worst = self._sizes(ctx, request, claim)
+            short, claim.hold = claim.ledger.reserve(
+                ctx, claim.key, amount, claim.cap, not self.enforce, worst
+            )
+            claim.amount = amount
+            if short is None or not (account := await self._answer(ctx, short)):
+                return
+            is_queued = account.spent + account.held - account.padding + amount <= claim.cap
+            waits = waits or pauses(ctx, self._wait if is_queued and self.enforce else 0)
+            if not is_queued or (pause := next(waits, None)) is None:
+                return self.refuse(ctx, self._refusal(account, amount, claim.cap))
+            claim.settle(0)
+            finish_left_streams()
+            await ctx.sleep(pause)
+
+    def _sizes(self, ctx: Context, request: Context, claim: Claim) -> tuple[int, int]:
+        try:
+            amount, worst = self._meter.reservation(ctx, request, claim.bounds)
+        except Exception as error:  # no price, or a cost function that crashed
+            if self.enforce:
+                raise
+            ctx.would_refuse(self.policy_name, error.reason if type(error) is Denied else "aborted")
+            return 0, 0
+        return amount, min(worst, claim.cap + 1) if self.enforce else 0
+
+    def _settle_after_streams(self, ctx: Context, claim: Claim, cost: int) -> None:
+        """The attempt returned a client's stream, whose usage is still to come."""
         streams, so_far = ctx._engine.inner, cost if ctx.usage else 0
-        charges = (self._meter.charge(stream, reserved) for stream in streams if stream.executed)
-        rewrapped.when_inner_ended(ctx, lambda: settle(so_far + sum(charges)))
+        charges = (self._meter.charge(each, claim.amount) for each in streams if each.executed)
+        rewrapped.when_inner_ended(ctx, lambda: claim.settle(so_far + sum(charges)))
 
     def _local_ledger(self, run: Context | None, request: Request) -> Ledger | None:
         if self._local == "run":
@@ -194,7 +236,7 @@ class Budget(StoredLimit):
         return ledger.read(key), self._overrides.get(known["tenant"], self._cap)
 
     def _balance(self, account: Account, cap: int) -> Balance:
-        spent, held, resets_in = account
+        spent, held, resets_in, _ = account
         shown = self._meter.shown
         remaining = max(cap - spent - held, 0)
         return Balance(shown(cap), shown(spent), shown(held), shown(remaining), resets_in)

@@ -19,7 +19,7 @@ from otelmw.policies.base import (
     checked_seconds,
     require_function,
 )
-from otelmw.policies.failures import ErrorTypes, checked_errors, has_failed, matches
+from otelmw.policies.failures import ErrorTypes, checked_errors, has_failed, is_matching, matches
 from otelmw.tools.tool import Tool
 
 MAX_CIRCUITS = 4096
@@ -125,9 +125,7 @@ class CircuitBreaker(RefusingPolicy):
         if ctx.outcome == "cancelled":  # which is how a Timeout further out looks from here
             is_late = ctx.deadline is not None and monotonic() >= ctx.deadline
             return is_late and matches(TimeoutError(), self._errors)
-        if not has_failed(ctx):
-            return False
-        return self._errors is None if ctx.error is None else matches(ctx.error, self._errors)
+        return has_failed(ctx) and is_matching(ctx, self._errors)
 
 
 async def _answer_with(fallback: Tool, ctx: ToolContext) -> None:

@@ -7,7 +7,7 @@ from collections import deque
 from collections.abc import Mapping
 from enum import Enum
 from inspect import ismodule, isroutine
-from typing import Any
+from typing import Any, NamedTuple
 
 from otelmw.core.context import ModelContext
 from otelmw.core.usage import Usage
@@ -28,26 +28,60 @@ _INPUT_OPTIONS = re.compile(
     "system|instruction|prompt|message|content|input|history|tool|function|format|schema|config"
 )
 _MEDIA_FIELDS = frozenset({"base64", "data", "file_data", "file_url", "image_url", "uri", "url"})
+_TELLING_FIELDS = _MEDIA_FIELDS | {"file_id", "file_uri", "media_type", "mime_type"}
+# Input that the provider keeps or fetches, and documents, whose bytes say little of their tokens.
+_KEPT = frozenset(
+    {"cached_content", "container", "conversation", "conversation_id", "previous_response_id"}
+)
+_HIDES_INPUT = 0  # a key of `seen` that is no object's ID
+_WRITES_NOTHING = ("embeddings", "speech")
 _IS_MEDIA = re.compile(r"data:|https?://|[\w+/=-]{256}", re.ASCII).match
 
 
-def estimate(ctx: ModelContext, output_allowance: int) -> Usage:
+class Bounds(NamedTuple):
+    """What a request's options say of its size."""
+
+    model: str
+    #: For all its choices together. None if it sets no maximum.
+    output: int | None
+    choices: int
+    #: The provider adds input of its own: a history that it keeps, or what its tools find.
+    hides_input: bool
+
+    def is_within(self, other: Bounds) -> bool:
+        """Whether a hold that was sized for `other` will do."""
+        if self.model != other.model or self.hides_input > other.hides_input:
+            return False
+        return other.output is None or (self.output is not None and self.output <= other.output)
+
+
+def bounds_of(ctx: ModelContext, model: str) -> Bounds:
+    options, hides = ctx.options, ctx._engine.has_hosted_tools
+    choices = _largest(options, _CHOICES) or 1
+    if not _KEPT.isdisjoint(options):
+        hides = hides or any(map(options.get, _KEPT))
+    if ctx.operation in _WRITES_NOTHING:
+        return Bounds(model, 0, choices, hides)
+    return Bounds(model, _largest(options, _MAX_OUTPUT) * choices or None, choices, hides)
+
+
+def estimate(ctx: ModelContext, bounds: Bounds, output_allowance: int) -> tuple[Usage, bool]:
+    """The usage, and whether the input may be much more than the request shows."""
     seen: dict[int, int] = {}
-    size = _size(ctx.messages, seen, _MAX_DEPTH)
-    output = 0 if ctx.operation == "embeddings" else output_allowance
-    if not (options := ctx.options):
-        return Usage(_tokens(size), output)
+    size, options = _size(ctx.messages, seen, _MAX_DEPTH), ctx.options
     for name, value in options.items():
         if isinstance(value, str | list | tuple | dict) or (
             value is not None and _INPUT_OPTIONS.search(name)
         ):
             size += _size(value, seen, _MAX_DEPTH)
-    return Usage(
+    usage = Usage(
         _tokens(size),
-        (_largest(options, _MAX_OUTPUT) or output) * (_largest(options, _CHOICES) or 1),
+        output_allowance * bounds.choices if bounds.output is None else bounds.output,
         service_tier="priority" if options.get("service_tier") == "priority" else None,
         speed="fast" if options.get("speed") == "fast" else None,
+        inference_geo=options.get("inference_geo"),
     )
+    return usage, bounds.hides_input or _HIDES_INPUT in seen
 
 
 def _tokens(size: int) -> int:
@@ -88,8 +122,11 @@ def _fields_size(fields: Mapping[Any, Any], seen: dict[int, int], depth: int) ->
         if type(value) is not str:
             if not (inner := _size(value, seen, depth)):
                 continue
-        elif name in _MEDIA_FIELDS and _IS_MEDIA(value):
-            inner = _media_size(len(value) * 3 // 4)
+        elif name in _TELLING_FIELDS or value == "item_reference":
+            if str(name).startswith("file_") or value in ("application/pdf", "item_reference"):
+                seen[_HIDES_INPUT] = 0
+            is_media = name in _MEDIA_FIELDS and _IS_MEDIA(value)
+            inner = _media_size(len(value) * 3 // 4) if is_media else _size(value, seen, depth)
         else:
             inner = len(value) if value.isascii() else _wide_size(value)
         size += inner + (len(name) if type(name) is str else _TOKEN)

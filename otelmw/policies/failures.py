@@ -44,7 +44,18 @@ def matches(error: BaseException, kinds: tuple[type[Exception], ...] | None) -> 
     error = original(error)
     if kinds is not None:
         return isinstance(error, kinds)
-    status = http_status(error)
+    return _may_pass(http_status(error))
+
+
+def is_matching(ctx: Context, kinds: tuple[type[Exception], ...] | None) -> bool:
+    """`matches`, for a call that has failed: by an exception, a value or the provider's reply."""
+    reply = ctx._engine.reply
+    if kinds is None and reply is not None and reply.failure:
+        return _may_pass(reply.failure)
+    return kinds is None if ctx.error is None else matches(ctx.error, kinds)
+
+
+def _may_pass(status: int | None) -> bool:
     return status is None or status >= 500 or status in _PASSING_CLIENT_ERRORS
 
 

@@ -27,9 +27,9 @@ class Retry(Policy):
     """Repeats the calls named in `only`, at most `attempts` times in all.
 
     `on` is exception types, functions that tell a result to repeat, or both. By default it is
-    any exception but an HTTP error that blames the request. The first wait is about `backoff`
-    seconds and each later one twice as long, up to `max_backoff`. No attempt starts more than
-    `max_seconds` after the first.
+    any exception or failed model reply that does not blame the request. The first wait is about
+    `backoff` seconds and each later one twice as long, up to `max_backoff`. No attempt starts more
+    than `max_seconds` after the first.
     """
 
     repeats = True
@@ -69,7 +69,7 @@ class Retry(Policy):
                     self._give_up(ctx, error)
                     raise
             else:
-                if not self._tests or not await self._repeats_result(ctx):
+                if (ctx.outcome == "ok" and not self._tests) or not await self._repeats_result(ctx):
                     return
                 if (pause := self._pause(ctx, attempt, ctx.result, latest)) is None:
                     return
@@ -79,7 +79,7 @@ class Retry(Policy):
         if ctx.state.get(self) is failures.original(error):
             self._give_up(ctx, error)
             return False
-        return failures.has_failed(ctx) and failures.matches(error, self._errors)
+        return failures.has_failed(ctx) and failures.is_matching(ctx, self._errors)
 
     def _give_up(self, ctx: Context, error: Exception) -> None:
         """Tell the call around this one, so that nested calls do not multiply the attempts."""
@@ -89,6 +89,8 @@ class Retry(Policy):
     async def _repeats_result(self, ctx: Context) -> bool:
         if ctx.outcome not in ("ok", "failed"):
             return False
+        if ctx.layer == "model" and failures.has_failed(ctx) and self._errors is None:
+            return failures.is_matching(ctx, None)
         for test in self._tests:
             if await ctx.wait(test(ctx.result)):
                 return True

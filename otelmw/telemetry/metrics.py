@@ -70,7 +70,8 @@ class Site:
             plain.value += uncached
             output.value += visible
         if ctx.unpriced:
-            self._metrics.unpriced.get(self.provider, self.name, ctx.unpriced).value += 1
+            series = self._metrics.unpriced.get(self.provider, self.name, ctx.unpriced)
+            series.value += ctx._engine.unpriced or 1
         if ctx._engine.first_chunk is not None:
             self._metrics.first_chunk.get(*self._labels).observe(
                 ctx._engine.first_chunk, ctx._engine.span

@@ -18,7 +18,7 @@ from otelmw.telemetry import audit
 from otelmw.telemetry.content import capture
 from otelmw.telemetry.faults import contained, report
 from otelmw.telemetry.metrics import metrics_for
-from otelmw.telemetry.spans import describe, end_span, note_attempt, start_span
+from otelmw.telemetry.spans import describe, end_span, note_attempt, rename_span, start_span
 from otelmw.telemetry.standard_metrics import StandardMetrics
 
 if TYPE_CHECKING:
@@ -61,7 +61,7 @@ class Recorder:
     def watch(self, ctx: Context) -> Callable[[Any], object]:
         if not isinstance(ctx, ModelContext):
             return lambda chunk: True
-        reader = ctx._engine.reader = ReplyReader()
+        reader = ctx._engine.reader = ReplyReader(ctx.options.get("n"))
         feed = reader.feed
 
         def read(chunk: Any) -> bool:
@@ -98,6 +98,14 @@ class _Probe:
         except Exception as error:  # noqa: BLE001
             self._recorder.fault(error)
 
+    def take_over(self, ctx: Context) -> None:
+        try:
+            if self.site is None:
+                self.site = self._recorder.metrics.site(ctx)
+            rename_span(ctx, self._template)
+        except Exception as error:  # noqa: BLE001
+            self._recorder.fault(error)
+
     def attempted(self, ctx: Any) -> None:
         try:
             try:
@@ -105,6 +113,8 @@ class _Probe:
                     _judge_value(ctx)
             finally:
                 ctx._engine.plan.pricing.charge(ctx)
+            if ctx._engine.reply is not None and ctx._engine.reply.failure:
+                _note_failed_reply(ctx)
             if ctx._engine.chain.repeats:
                 note_attempt(ctx)
         except Exception as error:  # noqa: BLE001
@@ -125,6 +135,12 @@ class _Probe:
                 recorder.standard.end(ctx, self.site)
         except Exception as error:  # noqa: BLE001
             recorder.fault(error)
+
+
+def _note_failed_reply(ctx: Context) -> None:
+    """The reason is the same whether the host returns such a reply or trips over it."""
+    if ctx.outcome in ("ok", "failed") and ctx._engine.latched is None:
+        ctx.outcome, ctx.reason = "failed", "model_error"
 
 
 def _judge_value(ctx: ToolContext) -> None:

@@ -49,6 +49,12 @@ def start_span(tracer: Tracer, ctx: Context, template: Template) -> object:
     return attach(set_span_in_context(span, parent))
 
 
+def rename_span(ctx: Context, template: Template) -> None:
+    name, _, attributes = template
+    ctx._engine.span.update_name(name)
+    ctx._engine.span.set_attributes(attributes)
+
+
 def note_attempt(ctx: Context) -> None:
     """Show each attempt of a call that a middleware may repeat."""
     if ctx._engine.chain.repeats and any(step.repeats for step in ctx._engine.chain.steps):

@@ -41,7 +41,7 @@ from mcp import StdioServerParameters
 from pydantic import BaseModel
 
 import otelmw
-from otelmw.adapters.adk import providers, tools, wrapping
+from otelmw.adapters.adk import models, tools, wrapping
 from otelmw.policies import Admit, Authorize, Budget, CallLimit, Redact, Timeout, Validate
 from tests.conformance.conftest import host_spans  # noqa: F401
 
@@ -574,7 +574,7 @@ def test_the_classes_that_are_known_by_name_exist():
         path.read_text(encoding="utf-8") for path in Path(google.adk.__file__).parent.rglob("*.py")
     )
     defined = set(re.findall(r"^class (\w+)", source, re.MULTILINE))
-    named = {*wrapping._HOSTED, *wrapping._CALLS_ELSEWHERE, *providers._PROVIDERS}
+    named = {*wrapping._HOSTED, *wrapping._CALLS_ELSEWHERE, *models._PROVIDERS}
     assert named | tools._ANSWERS | {tools._HANDOFF} <= defined
     assert set(wrapping._HOSTED.values()) <= types.Tool.model_fields.keys()
 

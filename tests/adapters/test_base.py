@@ -4,8 +4,9 @@ import pytest
 
 import otelmw
 from otelmw.adapters.base.coverage import hosted_name
-from otelmw.adapters.base.models import ModelCall, split_provider
+from otelmw.adapters.base.models import ModelCall
 from otelmw.adapters.base.runs import reachable
+from otelmw.cost.hosts import split_provider
 
 
 def test_a_cycle_is_walked_once():

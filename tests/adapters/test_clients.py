@@ -164,10 +164,9 @@ def test_other_endpoints_pass_untouched(server, seen):
     client = pipeline.wrap(openai.OpenAI(base_url=server.url, api_key="test"))
     client.moderations.create(input="x")
     client.chat.completions.update("c1", metadata={})
-    client.images.generate(prompt="x")
     claude = pipeline.wrap(anthropic.Anthropic(base_url=server.root, api_key="test"))
     claude.messages.count_tokens(model="m", messages=HELLO)
-    assert (len(server.requests), seen.spans) == (4, [])
+    assert (len(server.requests), seen.spans) == (3, [])
 
 
 def answering(body):
@@ -286,5 +285,8 @@ def test_real_replies_cost_what_genai_prices_says(server, seen, corpus):
             expected = pytest.approx(float(usage.calc_price().total_price))
         except LookupError:
             expected, unpriced = None, unpriced + 1
-        assert cost == expected, row
+        if len(row["body"]["usage"].get("iterations", ())) > 1:  # genai-prices leaves these out
+            assert cost > expected.expected, row
+        else:
+            assert cost == expected, row
     assert seen.metric("otelmw_unpriced_calls_total") == unpriced

@@ -297,7 +297,8 @@ async def test_billed_calls_that_are_not_read_are_refused_until_named(chat, seen
     with pytest.raises(otelmw.Denied, match=gap):
         await got(use(pipeline.wrap(chat.client())))
     await got(use(pipeline.wrap(chat.client(), unguarded=[gap])))
-    assert (len(chat.server.requests), seen.outcomes()) == (1, [(gap, "denied")])
+    assert (len(chat.server.requests), seen.outcomes()) == (1, [(gap, "denied"), (gap, "ok")])
+    assert seen.metric("otelmw_unpriced_calls_total") == 1
 
 
 @pytest.mark.parametrize("is_azure", [False, True])

@@ -13,7 +13,8 @@ from genai_prices.units import _get_registry
 
 from otelmw.core.usage import UNITS, Usage
 from otelmw.cost import catalogue
-from otelmw.cost.prices import Price, PriceBook, provider_for_host
+from otelmw.cost.hosts import provider_for_host
+from otelmw.cost.prices import Price, PriceBook
 
 PRICE = Price(input=3, output=15, cache_read=0.3, cache_write=3.75)
 USAGE = Usage(1000, 100)
@@ -297,7 +298,8 @@ def test_catalogue_loads_only_when_needed():
     script = """
 import sys
 from otelmw.core.usage import Usage
-from otelmw.cost.prices import Price, PriceBook, provider_for_host
+from otelmw.cost.hosts import provider_for_host
+from otelmw.cost.prices import Price, PriceBook
 book = PriceBook({"m": Price(1, 2)})
 book.cost(provider_for_host("api.openai.com"), "m", Usage(1, 1))
 assert "genai_prices" not in sys.modules

@@ -10,9 +10,10 @@ from hypothesis import strategies as st
 from openai.types import CreateEmbeddingResponse
 from openai.types.chat import ChatCompletion
 
+from otelmw.core.reply import Reply
 from otelmw.core.usage import Usage
 from otelmw.cost.prices import PriceBook
-from otelmw.cost.replies import Reply, ReplyReader, read_reply
+from otelmw.cost.replies import ReplyReader, read_reply
 
 FINISH = {"chat": "stop", "responses": "completed", "messages": "end_turn"}
 CHAT_USAGE = {"prompt_tokens": 10, "completion_tokens": 30, "total_tokens": 40}
@@ -133,6 +134,8 @@ def test_recorded_replies_cost_what_genai_prices_says(corpus, forms):
     assert rows
     for row in rows:
         provider, api, body = row["provider"], row["api"], row["body"]
+        if len(body["usage"].get("iterations", ())) > 1:
+            continue  # genai-prices leaves these out; see test_whole_bills.py
         right = right_cost(provider, api.replace("messages", "default"), body)
         for reply in [read_reply(body), *forms(api, body["usage"], body["model"])]:
             assert book.cost(provider, reply.model, reply.usage) == right, row

@@ -9,7 +9,7 @@ import pytest
 import otelmw
 from otelmw.core.context import ModelContext
 from otelmw.policies import Budget
-from otelmw.policies.estimates import estimate
+from otelmw.policies.estimates import bounds_of, estimate
 
 PROSE = "The invoice was paid in full on the first of May. " * 200  # about 2,400 tokens
 IMAGE = random.Random(0).randbytes(1_000_000)
@@ -19,7 +19,7 @@ ENCODED = base64.b64encode(IMAGE).decode()
 def usage(messages=None, operation="chat", **options):
     ctx = ModelContext(None, "m", "p", messages, options)
     ctx.operation = operation
-    return estimate(ctx, 4096)
+    return estimate(ctx, bounds_of(ctx, "m"), 4096)[0]
 
 
 @dataclass(slots=True)

@@ -9,9 +9,7 @@ to the plugin manager, then to callbacks, any of which may answer it, and then t
 
 from typing import Any
 
-from otelmw.adapters.base.entry import EntryPoint, around, own_plan
-from otelmw.core.plan import Plan
-from otelmw.telemetry.twins import Twins
+from otelmw.adapters.base import EntryPoint, Plan, Twins, around, own_plan
 
 
 def _agents_plan(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Plan | None:

@@ -11,8 +11,7 @@ from opentelemetry import trace
 
 from otelmw.adapters.adk import SCOPE, wrapping
 from otelmw.adapters.adk.runs import Events, Run
-from otelmw.adapters.base.tools import ToolCall
-from otelmw.core.plan import Plan
+from otelmw.adapters.base import Plan, ToolCall
 from otelmw.core.scope import CURRENT, ENCLOSING, placed
 
 

@@ -1,7 +1,5 @@
 """The model layer. ADK runs tools while it reads a reply, so each call ends before that is read."""
 
-from __future__ import annotations
-
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from typing import Any
@@ -9,18 +7,29 @@ from typing import Any
 from google.adk.models import BaseLlm
 from google.adk.models.llm_request import LlmRequest
 from google.adk.models.llm_response import LlmResponse
+from google.adk.utils.variant_utils import GoogleLLMVariant, get_google_llm_variant
 from google.genai import types
 
-from otelmw.adapters.adk import providers, wrapping
+from otelmw.adapters.adk import wrapping
 from otelmw.adapters.adk.runs import Run, as_content
-from otelmw.adapters.base.models import ModelCall
-from otelmw.core.context import ModelContext
-from otelmw.core.plan import Plan
+from otelmw.adapters.base import ModelCall, ModelContext, Plan
+from otelmw.cost.digests import gemini_usage
+from otelmw.cost.hosts import split_provider
 
 Responses = AsyncGenerator[LlmResponse, None]
 
 _OPTIONS = {"system_instruction": "instructions", "max_output_tokens": "max_tokens"}
 _FIELDS = {option: field for field, option in _OPTIONS.items()}
+_GEMINI, _VERTEX, _PREFIXED = "gcp.gemini", "gcp.vertex_ai", "prefixed"
+_PROVIDERS = {
+    "AnthropicLlm": "anthropic",
+    "AzureOpenAIResponsesLlm": "azure.ai.openai",
+    "Claude": _VERTEX,
+    "Gemini": _GEMINI,
+    "LiteLlm": _PREFIXED,
+    "OpenAILlm": "openai",
+    "OpenAIResponsesLlm": "openai",
+}
 
 
 def send(plan: Plan, model: Any, method: Any, /, llm_request: Any, stream: bool = False) -> Any:
@@ -36,14 +45,14 @@ class _ModelCall(ModelCall):
         self._sent = _options(model, request.config)
         if tier := request.service_tier:
             self._sent["service_tier"] = getattr(tier, "value", tier)
-        provider, name, url = providers.describe(model, request.model or model.model)
+        provider, name, url = _describe(model, request.model or model.model)
         options = {**self._sent, "tools": self._sent["tools"].copy()}
         messages = request.contents if run is None else run.as_rewritten(request.contents)
         super().__init__(plan, model, name, provider, messages, options, url=url)
         self.ctx.native = request
         if run is not None:
             self.vouch_for_tools()
-        self.refuse_gaps(wrapping.request_gaps(request, self.ctx.agent))
+        self.check_tools(wrapping.request_gaps(request, self.ctx.agent))
 
     async def respond(self) -> Responses:
         result = await self.acall(self._collect)
@@ -69,12 +78,15 @@ class _ModelCall(ModelCall):
     async def _send(self, ctx: ModelContext) -> Responses:
         self._update_request()
         billed = last = None
-        async with aclosing(self._method(self._request, stream=ctx.streaming)) as source:
+        send = self.aimed(self._method, "model")
+        async with aclosing(send(self._request, stream=ctx.streaming)) as source:
             async for last in source:
                 billed = last if last.usage_metadata else billed  # counts are running totals
                 yield last
         if last is not None:
-            usage = billed and providers.usage(billed)
+            usage = billed and gemini_usage(
+                billed.usage_metadata, billed.cache_creation_token_count
+            )
             reason = last.finish_reason and last.finish_reason.lower()
             self.received(usage, None, last.model_version, reason)
             if last.error_code and not (last.content and last.content.parts):
@@ -88,7 +100,9 @@ class _ModelCall(ModelCall):
         for name in options.keys() | sent.keys():
             if (value := options.get(name)) != sent.get(name):
                 value = _grouped(value or []) if name == "tools" else value
-                setattr(request.config, _FIELDS.get(name, name), value)
+                setattr(
+                    request if name == "model" else request.config, _FIELDS.get(name, name), value
+                )
         self._sent = {**options, "tools": list(options.get("tools") or ())}
 
 
@@ -110,3 +124,17 @@ def _grouped(tools: list[Any]) -> list[Any] | None:
 
 def _as_response(item: Any) -> LlmResponse:
     return item if isinstance(item, LlmResponse) else LlmResponse(content=as_content(item))
+
+
+def _describe(model: BaseLlm, name: str) -> tuple[str | None, str, str]:
+    """(provider, model name, URL). It builds no client, as that would look up credentials."""
+    provider = wrapping.by_class(_PROVIDERS, model)
+    if provider == _PREFIXED:
+        provider, name = split_provider(name)
+    elif provider in (_GEMINI, _VERTEX):
+        if name.startswith("projects/") or get_google_llm_variant() == GoogleLLMVariant.VERTEX_AI:
+            provider = _VERTEX
+        name = name.rpartition("/")[2]
+    fields = vars(model)
+    url = getattr(fields.get("client"), "base_url", None) or fields.get("base_url") or ""
+    return provider, name, str(url)

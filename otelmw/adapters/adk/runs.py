@@ -1,7 +1,5 @@
 """The agent layer: the events of a runner as one run."""
 
-from __future__ import annotations
-
 import sys
 from collections.abc import AsyncGenerator, Callable, Generator, Sequence
 from contextlib import aclosing, closing
@@ -13,10 +11,8 @@ from google.adk.events import Event
 from google.genai import types
 
 from otelmw.adapters.adk import wrapping
-from otelmw.adapters.base.endings import CANCELLED, PAUSED, Ending
-from otelmw.adapters.base.runs import RunCall
+from otelmw.adapters.base import CANCELLED, PAUSED, Ending, Plan, RunCall
 from otelmw.core.async_stream import AsyncStream
-from otelmw.core.plan import Plan
 
 Events = AsyncGenerator[Event, None]
 

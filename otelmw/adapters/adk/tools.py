@@ -1,7 +1,5 @@
 """The tool layer. It sits on the tool itself, inside ADK's callbacks and its confirmation."""
 
-from __future__ import annotations
-
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from typing import Any
@@ -11,13 +9,10 @@ from google.adk.tools.base_tool import BaseTool
 from google.adk.tools.function_tool import FunctionTool
 from google.adk.utils._sync_runner import use_executor_for_sync_callables
 
+from otelmw.adapters import base
 from otelmw.adapters.adk import wrapping
 from otelmw.adapters.adk.runs import Run
-from otelmw.adapters.base.endings import NOT_APPROVED, PAUSED, answered
-from otelmw.adapters.base.tools import ToolCall, record_unknown
-from otelmw.core.context import ToolContext
-from otelmw.core.plan import Plan
-from otelmw.tools.result import as_text
+from otelmw.adapters.base import Plan, ToolCall, ToolContext
 
 #: On a call's context, until a tool takes the call: the tool, and the model's arguments.
 _CALL = "_otelmw_call"
@@ -32,7 +27,7 @@ def announce(plan: Plan, manager: object, method: Any, /, **call: Any) -> Any:
     """Note a call that ADK is about to offer to its callbacks, and then perhaps to run."""
     tool, context = call["tool"], call["tool_context"]
     if type(tool) is BaseTool:  # what ADK makes up for a name that it does not know
-        record_unknown(plan, tool.name, context.function_call_id)
+        base.record_unknown(plan, tool.name, context.function_call_id)
     elif type(tool).__name__ not in _ANSWERS:
         vars(context)[_CALL] = tool, call["tool_args"]
         if run := Run.current():
@@ -47,11 +42,11 @@ def conclude(plan: Plan, manager: object, method: Any, /, **call: Any) -> Any:
         tool, arguments = vars(context).pop(_CALL)
         ended = _ToolCall(plan, tool, arguments, context)
         if ended.waits():
-            ended.record(*PAUSED)
+            ended.record(*base.PAUSED)
         elif context.tool_confirmation is not None and not context.tool_confirmation.confirmed:
-            ended.record(*NOT_APPROVED)
+            ended.record(*base.NOT_APPROVED)
         else:
-            ended.record(*answered(is_error=bool(_error_in(call["result"]))))
+            ended.record(*base.answered(is_error=bool(_error_in(call["result"]))))
     return method(**call)
 
 
@@ -128,5 +123,5 @@ def execute_code(
     result = call.call(execute)
     if isinstance(result, CodeExecutionResult):
         return result
-    text = as_text(result)
+    text = base.as_text(result)
     return CodeExecutionResult(stderr=text) if call.ctx.error else CodeExecutionResult(stdout=text)

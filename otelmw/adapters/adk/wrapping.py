@@ -1,7 +1,5 @@
 """What `wrap` takes, the agents and tools under it, and what middleware can do at each."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Iterator
 from typing import Any
@@ -15,19 +13,21 @@ from google.adk.tools.base_toolset import BaseToolset
 from google.adk.tools.function_tool import FunctionTool
 from google.adk.workflow import BaseNode, Workflow
 
-from otelmw.adapters.base.coverage import ANY_NAME, CALLS, Seam, hosted_tool, out_of_reach
-from otelmw.adapters.base.entry import bind
-from otelmw.adapters.base.runs import reachable
-from otelmw.core.context import Schema
-from otelmw.core.middleware import ABILITIES
-from otelmw.core.plan import Plan
+from otelmw.adapters import base
+from otelmw.adapters.base import Schema, Seam
 
 #: The tool name under which a code executor's runs are recorded.
 EXECUTE_CODE = "execute_code"
 
 LIVE = tuple(
-    Seam(layer, ANY_NAME, frozenset(), "only in live mode, which is one open stream", on_use=True)
-    for layer in CALLS
+    Seam(
+        layer,
+        base.ANY_NAME,
+        frozenset(),
+        "only in live mode, which is one open stream",
+        on_use=True,
+    )
+    for layer in base.CALLS
 )
 
 # Classes go by name, since importing some of them needs packages that ADK leaves optional.
@@ -40,8 +40,8 @@ _HOSTED = {
     "VertexAiSearchTool": "retrieval",
 }
 _CALLS_ELSEWHERE = {
-    "ClassifierNode": CALLS[:1],
-    **dict.fromkeys(("AntigravityAgent", "ManagedAgent", "RemoteA2aAgent"), CALLS),
+    "ClassifierNode": base.CALLS[:1],
+    **dict.fromkeys(("AntigravityAgent", "ManagedAgent", "RemoteA2aAgent"), base.CALLS),
 }
 _LOCAL_FIELDS = ("function_declarations", "computer_use")
 _SEQUENCERS = (SequentialAgent, ParallelAgent, LoopAgent)
@@ -51,9 +51,7 @@ def supports(target: object) -> bool:
     return isinstance(target, Runner | BaseAgent)
 
 
-def wrap(target: Any, plan: Plan) -> Any:
-    bind(target, plan)
-    return target
+wrap = base.bind
 
 
 def by_class(table: dict[str, Any], instance: object) -> Any:
@@ -80,7 +78,7 @@ def _delegate(tool: object) -> object:
 def seams(target: Any) -> Iterator[Seam]:
     root = target.agent if isinstance(target, Runner) else target
     yield Seam("agent", root.name)
-    for member in reachable(root, _inside):
+    for member in base.reachable(root, _inside):
         yield from own_seams(member)
     if root is target and root.parent_agent and not isinstance(root, (LlmAgent, *_SEQUENCERS)):
         yield unheld(root.name)
@@ -89,7 +87,9 @@ def seams(target: Any) -> Iterator[Seam]:
 
 def own_seams(member: Any) -> Iterator[Seam]:
     if layers := by_class(_CALLS_ELSEWHERE, member):
-        yield from out_of_reach(f"a {type(member).__name__} makes its calls outside ADK", layers)
+        yield from base.out_of_reach(
+            f"a {type(member).__name__} makes its calls outside ADK", layers
+        )
     if isinstance(member, BaseAgent):
         yield Seam("agent", member.name)
     elif isinstance(tool := getattr(member, "tool", None), BaseTool):
@@ -109,30 +109,30 @@ def schema_of(tool: Any) -> Schema | None:
 
 def unheld(name: str) -> Seam:
     why = "only an LlmAgent's answer can be held back, or that of a runner's root"
-    return Seam("agent", name, ABILITIES - {"replace"}, why)
+    return Seam("agent", name, base.ABILITIES - {"replace"}, why)
 
 
 def _models(agent: LlmAgent) -> Iterator[Seam]:
     for model in getattr(agent.model, "models", [agent.model]):
         name = model if isinstance(model, str) else model.model
-        yield Seam("model", name.rpartition("/")[2] or ANY_NAME)
+        yield Seam("model", name.rpartition("/")[2] or base.ANY_NAME)
 
 
 def _tools(agent: LlmAgent) -> Iterator[Seam]:
     for tool in agent.tools:
         if isinstance(tool, BaseToolset):
-            yield Seam("tool", ANY_NAME)
+            yield Seam("tool", base.ANY_NAME)
         elif hosted := by_class(_HOSTED, tool):
-            yield hosted_tool(hosted, agent.name)
+            yield base.hosted_tool(hosted, agent.name)
         elif is_task(tool):
             yield _task_gap(tool, agent.name)
         else:
-            name = getattr(tool, "name", None) or getattr(tool, "__name__", ANY_NAME)
+            name = getattr(tool, "name", None) or getattr(tool, "__name__", base.ANY_NAME)
             yield Seam(
                 "tool", str(name), agent=agent.name, schema=functools.partial(schema_of, tool)
             )
     if isinstance(agent.code_executor, BuiltInCodeExecutor):
-        yield hosted_tool("code_execution", agent.name)
+        yield base.hosted_tool("code_execution", agent.name)
     elif agent.code_executor is not None:
         yield Seam("tool", EXECUTE_CODE, agent=agent.name)
 
@@ -151,5 +151,5 @@ def request_gaps(request: LlmRequest, agent: str) -> list[Seam]:
     for tool in request.config.tools or ():
         for name, value in vars(tool).items():
             if value is not None and name not in _LOCAL_FIELDS:
-                gaps.append(hosted_tool(name, agent))
+                gaps.append(base.hosted_tool(name, agent))
     return gaps

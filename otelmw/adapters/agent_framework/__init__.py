@@ -9,9 +9,7 @@ loop starts. The loop swallows any exception but a `MiddlewareFailure`, which ca
 
 from typing import Any
 
-from otelmw.adapters.base.entry import EntryPoint, around, own_plan
-from otelmw.core.plan import Plan
-from otelmw.telemetry.twins import Twins
+from otelmw.adapters.base import EntryPoint, Plan, Twins, around, own_plan
 
 
 def _agents_plan(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Plan | None:

@@ -1,7 +1,5 @@
 """The model layer, and the tool calls that a reply asks for."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import agent_framework as af
@@ -9,10 +7,8 @@ import agent_framework as af
 from otelmw.adapters.agent_framework import wrapping
 from otelmw.adapters.agent_framework.replies import Exchange
 from otelmw.adapters.agent_framework.runs import AgentRun
-from otelmw.adapters.base.models import ModelCall, reported_usage
-from otelmw.core.plan import Plan
-from otelmw.core.usage import Usage
-from otelmw.cost.replies import ReplyReader, read_reply
+from otelmw.adapters.base import ModelCall, Plan
+from otelmw.cost.digests import reported_usage
 
 _COUNTS = (
     "input_token_count",
@@ -46,16 +42,15 @@ class _ModelCall(Exchange, ModelCall):
         )
         self.ctx.native = af.ChatContext(client, messages, options, bool(request.get("stream")))
         self.vouch_for_tools()  # the client's own loop runs them, or else they are gaps
-        self.refuse_gaps(wrapping.tool_gaps(client, options.get("tools") or (), self.ctx.agent))
+        self.check_tools(wrapping.tool_gaps(client, options.get("tools") or (), self.ctx.agent))
 
     def send(self) -> Any:
         changes = {"messages": self.ctx.messages, "options": self.ctx.options}
         return self._method(**self._request | changes if self.has_middleware else self._request)
 
     def read(self, response: Any) -> None:
-        self.received(
-            _usage(response), response.response_id, response.model, response.finish_reason
-        )
+        usage = reported_usage(*map((response.usage_details or {}).get, _COUNTS))
+        self.received(usage, response.response_id, response.model, response.finish_reason)
 
     def finished(self, response: Any) -> None:
         contents = (content for message in response.messages for content in message.contents)
@@ -68,21 +63,3 @@ class _ModelCall(Exchange, ModelCall):
 
 def _is_local_call(content: af.Content) -> bool:
     return content.type == "function_call" and not (content.informational_only or content.hosted)
-
-
-def _usage(response: af.ChatResponse[Any]) -> Usage | None:
-    """The provider's own reply comes first, as the host's counts leave out some billed units."""
-    raw = response.raw_representation
-    if isinstance(raw, list):
-        reader = ReplyReader()
-        for chunk in raw:
-            reader.feed(chunk)
-        usage = reader.reply.usage
-    else:
-        usage = None if (reply := read_reply(raw)) is None else reply.usage
-    counts = response.usage_details or {}
-    return usage or reported_usage(
-        *map(counts.get, _COUNTS),
-        input_audio_tokens=counts.get("prompt/audio_tokens"),
-        output_audio_tokens=counts.get("completion/audio_tokens"),
-    )

@@ -9,7 +9,7 @@ from typing import Any
 
 import agent_framework as af
 
-from otelmw.adapters.base.calls import Call
+from otelmw.adapters.base import Call
 from otelmw.core.async_stream import AsyncStream
 
 

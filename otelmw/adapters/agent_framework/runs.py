@@ -1,7 +1,5 @@
 """The agent layer, for agents and workflows."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,9 +7,7 @@ import agent_framework as af
 
 from otelmw.adapters.agent_framework import wrapping
 from otelmw.adapters.agent_framework.replies import Escape, Exchange
-from otelmw.adapters.base.endings import PAUSED, Ending, answered
-from otelmw.adapters.base.runs import RunCall
-from otelmw.core.plan import Plan
+from otelmw.adapters.base import PAUSED, Ending, Plan, RunCall, answered
 
 _SHOWN = ("session", "tools", "options", "client_kwargs", "function_invocation_kwargs")
 

@@ -1,7 +1,5 @@
 """The tool layer. It is innermost, so it calls the tool itself and sees what the tool returns."""
 
-from __future__ import annotations
-
 import copy
 from collections.abc import Awaitable, Callable
 from typing import Any
@@ -15,10 +13,7 @@ from pydantic import ValidationError
 
 from otelmw.adapters.agent_framework.replies import Escape
 from otelmw.adapters.agent_framework.runs import AgentRun
-from otelmw.adapters.base.runs import carried_by
-from otelmw.adapters.base.tools import ToolCall
-from otelmw.core.context import ToolContext
-from otelmw.core.plan import Plan
+from otelmw.adapters.base import Plan, ToolCall, ToolContext, carried_by
 
 #: In a call's metadata, the arguments that the host compares with the approved ones.
 _AS_APPROVED = "original_arguments_for_messages"

@@ -1,24 +1,12 @@
 """What `wrap` takes, the agents inside it, and what middleware can do at each."""
 
-from __future__ import annotations
-
 from collections.abc import Awaitable, Callable, Iterable, Iterator
 from typing import Any
 
 import agent_framework as af
 
-from otelmw.adapters.base.coverage import (
-    ANY_NAME,
-    CALLS,
-    Seam,
-    external_tool,
-    hosted_name,
-    hosted_tool,
-    out_of_reach,
-)
-from otelmw.adapters.base.entry import bind, own_plan
-from otelmw.adapters.base.runs import RunCall, reachable
-from otelmw.core.plan import Plan
+from otelmw.adapters import base
+from otelmw.adapters.base import Plan, RunCall, Seam
 
 
 def supports(target: object) -> bool:
@@ -26,9 +14,9 @@ def supports(target: object) -> bool:
 
 
 def wrap(target: Any, plan: Plan) -> Any:
-    for member in filter(supports, reachable(target, _inside)):
-        bind(member, plan)
-        if isinstance(member, af.Agent) and plan not in map(own_plan, member.middleware or ()):
+    for member in filter(supports, base.reachable(target, _inside)):
+        base.bind(member, plan)
+        if isinstance(member, af.Agent) and plan not in map(base.own_plan, member.middleware or ()):
             member.middleware = [_Bearer(plan), *(member.middleware or ())]
     return target
 
@@ -42,7 +30,7 @@ class _Bearer(af.AgentMiddleware):
     """Holds a plan where the hook on `run` will find it."""
 
     def __init__(self, plan: Plan) -> None:
-        bind(self, plan)
+        base.bind(self, plan)
 
     async def process(self, context: object, call_next: Callable[[], Awaitable[None]]) -> None:
         await call_next()
@@ -74,12 +62,12 @@ def name_of(member: Any) -> str:
 
 
 def seams(root: object) -> Iterator[Seam]:
-    for member in reachable(root, _inside):
+    for member in base.reachable(root, _inside):
         name = name_of(member)
         if not supports(member):
             why = f"{type(member).__name__} makes its calls outside the framework"
             yield Seam("agent", name, frozenset(), why)
-            yield from out_of_reach(why, CALLS)
+            yield from base.out_of_reach(why, base.CALLS)
         elif not isinstance(member, af.WorkflowAgent):
             yield Seam("agent", name)
         if isinstance(member, af.RawAgent):
@@ -89,15 +77,15 @@ def seams(root: object) -> Iterator[Seam]:
 def _model_and_tools(agent: af.RawAgent[Any], name: str) -> Iterator[Seam]:
     client = agent.client
     if isinstance(client, af.BaseChatClient):
-        yield Seam("model", agent.default_options.get("model") or ANY_NAME)
+        yield Seam("model", agent.default_options.get("model") or base.ANY_NAME)
     else:
-        layers = CALLS[:1] if isinstance(client, af.FunctionInvocationLayer) else CALLS
-        yield from out_of_reach("the chat client is no BaseChatClient", layers)
+        layers = base.CALLS[:1] if isinstance(client, af.FunctionInvocationLayer) else base.CALLS
+        yield from base.out_of_reach("the chat client is no BaseChatClient", layers)
     tools = [*agent.default_options.get("tools", ())]
     for server in agent.mcp_tools:
         tools += server.functions
         if not server.functions:
-            yield Seam("tool", ANY_NAME)
+            yield Seam("tool", base.ANY_NAME)
     yield from tool_gaps(client, tools, name)
     for tool in tools:
         if _runs(client, tool):
@@ -115,5 +103,5 @@ def _runs(client: object, tool: object) -> bool:
 
 def _gap(tool: Any, agent: str) -> Seam:
     if isinstance(tool, af.FunctionTool):
-        return external_tool(tool.name, agent)
-    return hosted_tool(hosted_name(tool), agent)
+        return base.external_tool(tool.name, agent)
+    return base.hosted_tool(base.hosted_name(tool), agent)

@@ -4,7 +4,7 @@
 """
 
 from otelmw.adapters import stainless
-from otelmw.telemetry.twins import Twins
+from otelmw.adapters.base import Twins
 
 _BASES = "anthropic._base_client:SyncAPIClient", "anthropic._base_client:AsyncAPIClient"
 

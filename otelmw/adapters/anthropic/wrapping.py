@@ -1,7 +1,5 @@
 """What is particular to the `anthropic` library."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Iterator, Mapping
 from typing import Any, ClassVar
@@ -10,10 +8,9 @@ import anthropic
 from anthropic._base_client import AsyncAPIClient, SyncAPIClient
 from anthropic._utils import prepare_request_data
 
-from otelmw.adapters.base.coverage import Seam, hosted_tool
+from otelmw.adapters.base import Plan, Seam, hosted_tool
 from otelmw.adapters.stainless import guard
-from otelmw.adapters.stainless.api import Api, Endpoint, unrecorded
-from otelmw.core.plan import Plan
+from otelmw.adapters.stainless.api import Api, Endpoint, opaque
 
 _RUNS_TOOLS = "it calls its tools itself; decorate each with @pipeline.tool"
 _TOOL_RUNNER = Seam("tool", "tool_runner", frozenset(), _RUNS_TOOLS, on_use=True)
@@ -29,8 +26,8 @@ _VERTEX = (anthropic.AnthropicVertex, anthropic.AsyncAnthropicVertex)
 class _Anthropic(Api):
     routes: ClassVar[Mapping[str, Endpoint | Seam]] = {
         "v1/messages": Endpoint("chat", "messages"),
-        "v1/messages/batches": unrecorded("batches"),
-        "v1/(sessions(/[^/]+/events)?|deployments/[^/]+/run|dreams)": unrecorded("sessions"),
+        "v1/messages/batches": opaque("batches"),
+        "v1/(sessions(/[^/]+/events)?|deployments/[^/]+/run|dreams)": opaque("sessions"),
     }
     other_gaps = (_TOOL_RUNNER,)
     maker = "anthropic"
@@ -55,16 +52,12 @@ class _Anthropic(Api):
 
 
 _API = _Anthropic()
-request = functools.partial(guard.request, _API)
+request, seams = functools.partial(guard.request, _API), _API.seams
 before_attempt = guard.before_attempt
 
 
 def supports(target: object) -> bool:
     return isinstance(target, SyncAPIClient | AsyncAPIClient)
-
-
-def seams(client: object) -> list[Seam]:
-    return _API.seams()
 
 
 def wrap(client: Any, plan: Plan, *, provider: str | None = None) -> Any:

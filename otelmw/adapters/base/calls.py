@@ -1,9 +1,8 @@
-"""What runs, model calls and tool calls share. Only this package writes the engine's state."""
-
-from __future__ import annotations
+"""What runs, model calls and tool calls share."""
 
 from collections.abc import Awaitable, Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import replace
 from typing import Any, Generic, Self, TypeVar
 
 from opentelemetry import trace
@@ -64,7 +63,7 @@ class Call(Generic[C]):
 
     @property
     def has_middleware(self) -> bool:
-        return bool(self._engine.chain.steps)
+        return self._engine.chain.wraps
 
     @property
     def holds_stream(self) -> bool:
@@ -132,10 +131,11 @@ class Call(Generic[C]):
         """Record a call that its host ended before any middleware could see it."""
         onion.record(self.ctx, outcome, reason)
 
-    def refuse_use(self, *seams: Seam, middleware: list[Middleware] | None = None) -> None:
-        """Record and raise a refusal if a policy needs what is about to happen out of its reach."""
-        if self.refuse_gaps(seams, middleware):
-            onion.record_refusal(self.ctx)
+    def accept_or_refuse(self, gap: Seam) -> None:
+        """Before a call that is a gap as a whole. If that is accepted, no middleware sees it."""
+        self._engine.is_exempt = self.plan.accepts(gap.layer, gap.name)
+        if not self._engine.is_exempt:
+            self.refuse_gaps([replace(gap, concerns_all=True)], self.applying())
 
     def pass_up(self, signal: Signal) -> None:
         """Leave a signal with the call around this one, as the host swallows it on the way."""
@@ -156,9 +156,10 @@ class Call(Generic[C]):
 
 
 def refuse_use(plan: Plan, layer: Layer, name: str, seams: Iterable[Seam]) -> None:
-    """`Call.refuse_use`, for an entry point that opens no call of its own."""
+    """Record and raise a refusal if a policy needs what is about to happen out of its reach."""
     if layer == "model":
         ctx: Context = ModelContext(plan, name, "unknown")
     else:
         ctx = AgentContext(plan, name) if layer == "agent" else ToolContext(plan, name, {})
-    Call(ctx, None).refuse_use(*seams)
+    if Call(ctx, None).refuse_gaps(seams):
+        onion.record_refusal(ctx)

@@ -1,7 +1,5 @@
 """What a host lets middleware do at each of its calls, and which policies that leaves unbound."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
@@ -33,6 +31,8 @@ class Seam:
     on_use: bool = False
     #: A tool that the model's provider runs.
     hosted: bool = False
+    #: Its calls go by other names than its own.
+    concerns_all: bool = False
     schema: SchemaSource = field(default=None, compare=False)
 
     def __str__(self) -> str:
@@ -44,7 +44,7 @@ class Seam:
     def concerns(self, middleware: Middleware) -> bool:
         if self.hosted and not middleware.concerns_hosted_tools:
             return False
-        if self.name == ANY_NAME:
+        if self.name == ANY_NAME or self.concerns_all:
             return self.layer in middleware.layers
         return middleware.applies_to(self.layer, self.name)
 
@@ -96,28 +96,6 @@ class UnguardedError(ValueError):
         )
 
 
-@dataclass(frozen=True)
-class Explanation:
-    """`covered` maps each `layer:name` to the middleware that binds there."""
-
-    covered: dict[str, tuple[str, ...]]
-    gaps: list[Gap]
-    unmatched: list[str]
-
-    def __str__(self) -> str:
-        covered = [f"{seam}: {', '.join(by) or 'recorded'}" for seam, by in self.covered.items()]
-        sections = (
-            ("Covered", covered),
-            ("Not covered", self.gaps),
-            ("Patterns that match nothing", self.unmatched),
-        )
-        return "\n".join(
-            f"{title}:" + "".join(f"\n  {line}" for line in lines)
-            for title, lines in sections
-            if lines
-        )
-
-
 def unbound(seam: Seam, middleware: Iterable[Middleware]) -> tuple[str, ...]:
     """The names of the middleware that concerns this seam, and needs more than it allows."""
     return tuple(
@@ -144,26 +122,12 @@ def adopt(plan: Plan, seams: list[Seam]) -> None:
 
 def introduce(plan: Plan, seams: list[Seam]) -> None:
     """Check the policies' patterns against these names, and export zeros for the tools."""
-    patterns.review(plan, _names(seams, plan.middleware))
+    patterns.review(plan, names_in(seams, plan.middleware))
     for seam in seams:
         if seam.layer == "tool" and seam.name != ANY_NAME and "observe" in seam.allows:
             plan.observer.declare(seam.agent, seam.name)
 
 
-def _names(seams: list[Seam], middleware: list[Middleware]) -> patterns.Names:
+def names_in(seams: list[Seam], middleware: list[Middleware]) -> patterns.Names:
     names = {(seam.layer, seam.name) for seam in seams if seam.name != ANY_NAME}
     return patterns.parameters_of((seam.schema for seam in seams), middleware) | names
-
-
-def explain(seams: Iterable[Seam], middleware: list[Middleware]) -> Explanation:
-    every = list(dict.fromkeys(seams))
-    covered, found = {}, []
-    for seam in every:
-        lacking = unbound(seam, middleware)
-        if lacking or "observe" not in seam.allows:
-            found.append(Gap(seam, lacking))
-        if "observe" in seam.allows:
-            bound = (one for one in middleware if seam.concerns(one) and seam.suits(one))
-            covered[str(seam)] = tuple(one.policy_name for one in bound)
-    idle = patterns.idle_patterns(middleware, _names(every, middleware))
-    return Explanation(covered, found, list(map(str, idle)))

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass
 from types import MethodType
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
 from otelmw.adapters.base import patching
 from otelmw.adapters.base.calls import Call
@@ -15,6 +15,8 @@ from otelmw.core.signals import Layer
 
 if TYPE_CHECKING:
     from otelmw.adapters.base.hosts import Host
+
+T = TypeVar("T")
 
 #: The attribute in which a wrapped object keeps its plan. Copies take it with them.
 OWN_PLAN = "_otelmw_plan"
@@ -55,10 +57,11 @@ def around(outer: Plan | None, inner: Plan | None) -> Plan | None:
     return joined(outer, inner, outer.observer)
 
 
-def bind(target: object, plan: Plan) -> None:
+def bind(target: T, plan: Plan) -> T:
     """Give `target` a plan of its own, around any that it has."""
     if (held := own_plan(target)) is not plan:
         vars(target)[OWN_PLAN] = around(plan, held)
+    return target
 
 
 def wrapper_for(host: Host, point: EntryPoint, base: type, name: str) -> patching.Wrapper:

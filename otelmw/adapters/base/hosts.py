@@ -1,7 +1,5 @@
 """The supported hosts. Each is hooked when the program imports it, and loaded at its first use."""
 
-from __future__ import annotations
-
 import functools
 import importlib
 import importlib.util
@@ -14,7 +12,7 @@ from typing import Any
 
 from wrapt import register_post_import_hook
 
-from otelmw.adapters.base import entry, patching, threads
+from otelmw.adapters.base import entry, patching
 from otelmw.adapters.base.calls import Call, refuse_use
 from otelmw.adapters.base.coverage import out_of_reach
 from otelmw.adapters.base.entry import EntryPoint
@@ -169,8 +167,7 @@ class UnsupportedError(TypeError):
 
 @functools.cache
 def install() -> None:
-    """Hook threads, and each host that is imported, now or later."""
-    threads.install()
+    """Hook each host that is imported, now or later."""
     for host in HOSTS:
         host.install()
 

@@ -1,7 +1,5 @@
 """Puts hooks on classes and their subclasses, beside whatever other libraries put there."""
 
-from __future__ import annotations
-
 import functools
 import inspect
 import operator

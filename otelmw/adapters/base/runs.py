@@ -85,6 +85,9 @@ class RunCall(Call[AgentContext]):
                 raise
             self.ending = PAUSED if isinstance(signal, Pause) else None
             raise signal from signal.__cause__
+        except Exception as error:
+            self.ending = PAUSED if self.plan.control_flow(error) == "paused" else self.ending
+            raise
         finally:
             self.settle(self.history())
         self.raise_swallowed()

@@ -1,7 +1,5 @@
 """A host's tool call, which is answered in the host's own terms."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Awaitable, Callable
 from typing import Any

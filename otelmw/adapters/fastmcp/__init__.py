@@ -4,11 +4,8 @@ A server's `call_tool` runs its middleware, which ends by calling `call_tool` ag
 That second call is the tool call. The first only records what the middleware has answered itself.
 """
 
-from otelmw.adapters.base.entry import EntryPoint
-from otelmw.adapters.base.tools import ToolCall
+from otelmw.adapters.base import Context, EntryPoint, ToolCall, Twins
 from otelmw.adapters.mcp import is_calling
-from otelmw.core.context import Context
-from otelmw.telemetry.twins import Twins
 
 
 def _is_twin(name: str, ctx: Context | None) -> bool:

@@ -19,12 +19,10 @@ from fastmcp.tools.tool_transform import TransformedTool
 from fastmcp.utilities.versions import VersionSpec
 from mcp_types import CallToolResult, InputRequiredResult
 
-from otelmw.adapters.base.coverage import Seam
-from otelmw.adapters.base.endings import PAUSED, Ending, answered
+from otelmw.adapters.base import PAUSED, Ending, Plan, Seam, answered
 from otelmw.adapters.mcp.clients import CLIENT_CALL
 from otelmw.adapters.mcp.results import Form
 from otelmw.adapters.mcp.servers import ServerCall, plan_of
-from otelmw.core.plan import Plan
 
 _CACHED = "ResponseCachingMiddleware answers repeated calls before any policy"
 _AS_TASK = "a background task runs outside the call"

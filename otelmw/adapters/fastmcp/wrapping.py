@@ -1,19 +1,16 @@
 """What `wrap` takes of FastMCP, and what middleware can do at each tool."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from typing import Any
 
 from fastmcp import Client, FastMCP
 from fastmcp.server.middleware import Middleware
 
-from otelmw.adapters.base.coverage import ANY_NAME, Seam, adopt
+from otelmw.adapters.base import ANY_NAME, Plan, Seam, adopt
 from otelmw.adapters.fastmcp.servers import bypasses
 from otelmw.adapters.mcp import clients, servers
 from otelmw.adapters.mcp.servers import IdentityFunction
 from otelmw.core import onion
-from otelmw.core.plan import Plan
 
 
 def supports(target: object) -> bool:

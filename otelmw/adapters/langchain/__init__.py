@@ -6,7 +6,7 @@ by `langchain_core`. Error handlers and retry policies let only a `GraphBubbleUp
 carries our signals. A callback tells the run of an interrupt, and stops nodes after an abort.
 """
 
-from otelmw.adapters.base.entry import EntryPoint
+from otelmw.adapters.base import EntryPoint
 
 _GRAPH = "langgraph.pregel.main:Pregel"
 ENTRY_POINTS = (

@@ -1,14 +1,12 @@
 """Gives the text with which a middleware answers a call the form that the caller expects."""
 
-from __future__ import annotations
-
 from typing import Any
 from uuid import uuid4
 
 from langchain_core.messages import AIMessage, AIMessageChunk
 from langgraph.types import GraphOutput
 
-from otelmw.core.context import AgentContext
+from otelmw.adapters.base import AgentContext
 
 
 def as_output(run: AgentContext, answer: Any) -> Any:

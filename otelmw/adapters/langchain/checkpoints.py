@@ -1,7 +1,5 @@
 """Answers the tool calls that a stopped run leaves in its thread, as providers insist on that."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any

@@ -1,7 +1,5 @@
 """The form for `create_agent(middleware=...)`. It sees model and tool calls, but no run."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -9,10 +7,9 @@ from typing import Any
 from langchain.agents.middleware import AgentMiddleware
 from langchain_core.tools import BaseTool
 
-from otelmw.adapters.base.coverage import ANY_NAME, Seam, adopt
+from otelmw.adapters.base import ANY_NAME, Plan, Seam, adopt
 from otelmw.adapters.langchain import checkpoints
 from otelmw.adapters.langchain_core.requests import NATIVE_TOOLS
-from otelmw.core.plan import Plan
 from otelmw.core.scope import current, in_force, placed
 
 _RUN = Seam("agent", ANY_NAME, frozenset(), "create_agent's middleware cannot span a run; use wrap")

@@ -1,23 +1,19 @@
 """The agent layer. A subgraph or sub-agent is a run inside the run that starts it."""
 
-from __future__ import annotations
-
 from collections.abc import AsyncIterator, Iterator
-from contextlib import aclosing, contextmanager
+from contextlib import aclosing, asynccontextmanager, contextmanager
 from functools import partial
 from time import monotonic
 from typing import Any
 
 from langchain_core.callbacks import BaseCallbackManager
 from langgraph.callbacks import GraphCallbackHandler
-from langgraph.errors import GraphBubbleUp, GraphInterrupt
+from langgraph.errors import GraphBubbleUp
 from langgraph.types import Command
 
-from otelmw.adapters.base.endings import PAUSED
-from otelmw.adapters.base.tools import record_unknown
+from otelmw.adapters.base import PAUSED, Plan, record_unknown
 from otelmw.adapters.langchain import answers, checkpoints, wrapping
 from otelmw.adapters.langchain_core.requests import GraphRun
-from otelmw.core.plan import Plan
 
 
 def invoke(plan: Plan, graph: Any, method: Any, /, *args: Any, **options: Any) -> Any:
@@ -79,47 +75,39 @@ class Run(GraphRun):
         return is_known or (self._outer is not None and self._outer.knows_of(call_id))
 
     def result(self, ctx: object) -> Any:
-        try:
-            with self._attempt():
-                return self._send()
-        finally:
-            if self._is_cut_short():
-                checkpoints.close_open_calls(self.subject, self._config)
+        with self._closing_calls():
+            return self._send()
 
     async def aresult(self, ctx: object) -> Any:
-        try:
-            with self._attempt():
-                return await self._send()
-        finally:
-            if self._is_cut_short():
-                await checkpoints.aclose_open_calls(self.subject, self._config)
+        async with self._aclosing_calls():
+            return await self._send()
 
     def chunks(self, ctx: object) -> Iterator[Any]:
+        with self._closing_calls():
+            yield from self._send()
+
+    async def achunks(self, ctx: object) -> AsyncIterator[Any]:
+        async with self._aclosing_calls(), aclosing(self._send()) as chunks:
+            async for chunk in chunks:
+                yield chunk
+
+    @contextmanager
+    def _closing_calls(self) -> Iterator[None]:
         try:
-            with self._attempt():
-                yield from self._send()
+            with self.attempt():
+                yield
         finally:
             if self._is_cut_short():
                 checkpoints.close_open_calls(self.subject, self._config)
 
-    async def achunks(self, ctx: object) -> AsyncIterator[Any]:
+    @asynccontextmanager
+    async def _aclosing_calls(self) -> AsyncIterator[None]:
         try:
-            with self._attempt():
-                async with aclosing(self._send()) as chunks:
-                    async for chunk in chunks:
-                        yield chunk
+            with self.attempt():
+                yield
         finally:
             if self._is_cut_short():
                 await checkpoints.aclose_open_calls(self.subject, self._config)
-
-    @contextmanager
-    def _attempt(self) -> Iterator[None]:
-        with self.attempt():
-            try:
-                yield
-            except GraphInterrupt:  # how a subgraph pauses
-                self.ending = PAUSED
-                raise
 
     def _send(self) -> Any:
         callbacks = (self._config or {}).get("callbacks") or []

@@ -1,7 +1,5 @@
 """What `wrap` takes, what its nodes hold, and what middleware can do at each."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import partial
@@ -15,22 +13,18 @@ from langgraph.prebuilt import ToolNode
 from langgraph.pregel import Pregel
 from langgraph.pregel.protocol import PregelProtocol
 
-from otelmw.adapters.base.coverage import ANY_NAME, CALLS, Seam, out_of_reach
-from otelmw.adapters.base.entry import bind, own_plan
-from otelmw.adapters.base.runs import reachable
+from otelmw.adapters import base
+from otelmw.adapters.base import Plan, Seam
 from otelmw.adapters.langchain_core.model_call import hosted_tools
 from otelmw.adapters.langchain_core.models import plain_model
 from otelmw.adapters.langchain_core.tools import schema_of
-from otelmw.core.plan import Plan
 
 
 def supports(target: object) -> bool:
     return isinstance(target, Pregel)
 
 
-def wrap(target: Any, plan: Plan) -> Any:
-    bind(target, plan)
-    return target
+wrap = base.bind
 
 
 def native(plan: Plan) -> list[Any]:
@@ -42,7 +36,7 @@ def native(plan: Plan) -> list[Any]:
 
 def copied(plan: Plan, graph: Any, copy: Any, /, *args: Any, **kwargs: Any) -> Any:
     """Copies stay guarded, such as those that `with_config` makes."""
-    made, own = copy(*args, **kwargs), own_plan(graph)
+    made, own = copy(*args, **kwargs), base.own_plan(graph)
     return made if own is None else wrap(made, own)
 
 
@@ -53,7 +47,7 @@ def tool_names(graph: Any) -> set[str]:
 
 
 def seams(root: Any) -> Iterator[Seam]:
-    for graph in reachable(root, lambda graph: filter(supports, _members(graph))):
+    for graph in base.reachable(root, lambda graph: filter(supports, _members(graph))):
         yield Seam("agent", graph.name)
         for member in _members(graph):
             yield from _seams(member, graph)
@@ -61,7 +55,7 @@ def seams(root: Any) -> Iterator[Seam]:
 
 def _members(graph: Any) -> list[Any]:
     nodes = [node.bound for node in graph.nodes.values()]
-    return reachable(nodes, lambda member: nodes if member is nodes else _inside(member))[1:]
+    return base.reachable(nodes, lambda member: nodes if member is nodes else _inside(member))[1:]
 
 
 def _inside(member: Any) -> Iterable[Any]:
@@ -79,9 +73,9 @@ def _seams(member: Any, graph: Any) -> Iterator[Seam]:
     if isinstance(member, PregelProtocol) and not supports(member):
         why = f"{member.get_name()} is a remote graph"
         yield Seam("agent", member.get_name(), frozenset(), why)
-        yield from out_of_reach(why, CALLS)
+        yield from base.out_of_reach(why, base.CALLS)
     elif isinstance(member, BaseChatModel):
-        yield Seam("model", member._get_ls_params().get("ls_model_name") or ANY_NAME)
+        yield Seam("model", member._get_ls_params().get("ls_model_name") or base.ANY_NAME)
     elif isinstance(member, BaseLLM):
         yield plain_model(member)
     elif isinstance(member, BaseTool):

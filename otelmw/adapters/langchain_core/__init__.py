@@ -10,7 +10,7 @@ layers are inside LangChain's middleware, and callbacks see only what ours lets 
 from typing import Any
 from weakref import WeakValueDictionary
 
-from otelmw.adapters.base.entry import EntryPoint
+from otelmw.adapters.base import EntryPoint
 
 #: Each tool that exists, since a model is shown only its description.
 TOOLS: WeakValueDictionary[int, Any] = WeakValueDictionary()
@@ -48,7 +48,7 @@ PRIVATE_NAMES = {
     "_generate_with_cache _agenerate_with_cache": "the one step of each whole reply",
     "_stream _astream _run _arun": "the methods that each model and tool implements",
     "_iter_v2_events _aiter_v2_events _raise_if_finish_event_incomplete": "guard event streams",
-    "_get_ls_params _should_stream _use_responses_api": "name a call, and tell how it is sent",
+    "_get_ls_params _should_stream": "name a call, and tell how it is sent",
     "_to_args_and_kwargs _injected_args_keys": "show middleware the model's own arguments",
 }
 TWIN_SPANS = ()

@@ -1,7 +1,5 @@
 """One call to a chat model, between its context and the model's own terms."""
 
-from __future__ import annotations
-
 import functools
 import gc
 from collections.abc import Collection, Iterable
@@ -11,18 +9,14 @@ from langchain_core.messages import AIMessage, AIMessageChunk, convert_to_messag
 from langchain_core.messages.tool import tool_call_chunk
 from langchain_core.tools import BaseTool
 
-from otelmw.adapters.base.coverage import Seam, hosted_name, hosted_tool
-from otelmw.adapters.base.endings import BAD_ARGUMENTS
-from otelmw.adapters.base.models import ModelCall, reported_usage
+from otelmw.adapters import base
+from otelmw.adapters.base import ModelCall, Plan, Seam, ToolCall
 from otelmw.adapters.base.patching import subclasses
-from otelmw.adapters.base.tools import ToolCall, record_unknown
 from otelmw.adapters.langchain_core import TOOLS
 from otelmw.adapters.langchain_core.requests import NATIVE_TOOLS, GraphRun
 from otelmw.core.offered import note_guarded, tool_names
-from otelmw.core.plan import Plan
 from otelmw.core.usage import Usage
-from otelmw.cost.replies import read_reply
-from otelmw.tools.result import as_text
+from otelmw.cost.digests import reported_usage
 
 _LIMITS = ("max_tokens", "max_output_tokens")
 _URLS = ("openai_api_base", "azure_endpoint", "anthropic_api_url", "base_url")
@@ -40,6 +34,7 @@ class ChatCall(ModelCall):
         name, provider = described.get("ls_model_name"), described.get("ls_provider")
         options, url = self._preset | options, _url(fields)
         super().__init__(plan, model, name, provider, list(messages), options, url=url, run=run)
+        self.asks_usage = fields.get("stream_usage") is not False
         self._local, offered = NATIVE_TOOLS.get(), options.get("tools") or ()
         if self._local is not None:
             self.vouch_for_tools()
@@ -50,7 +45,7 @@ class ChatCall(ModelCall):
             note_guarded(
                 self, {tool.name for tool in list(TOOLS.values())} & {*tool_names(offered)}
             )
-        self.refuse_gaps(hosted_tools(offered, self._local or (), self.ctx.agent))
+        self.check_tools(hosted_tools(offered, self._local or (), self.ctx.agent))
 
     def request(self) -> tuple[list[Any], dict[str, Any]]:
         """The messages and keywords of one attempt."""
@@ -58,8 +53,6 @@ class ChatCall(ModelCall):
         for key, value in self._preset.items():
             if options.get(key) == value:
                 del options[key]
-        if ctx.streaming and _leaves_out_usage(self.subject, options):
-            options["stream_usage"] = True
         return convert_to_messages(ctx.messages) if self.has_middleware else ctx.messages, options
 
     def read(self, reply: Any) -> None:
@@ -70,7 +63,7 @@ class ChatCall(ModelCall):
             return
         model = facts.get("model_name") or facts.get("model")
         reason = facts.get("finish_reason") or facts.get("stop_reason")
-        self.received(_usage(facts, counts), facts.get("id") or reply.id, model, reason)
+        self.received(_usage(counts), facts.get("id") or reply.id, model, reason)
 
     def finished(self, reply: Any) -> None:
         """The graph goes on with this message."""
@@ -82,15 +75,19 @@ class ChatCall(ModelCall):
             return self.run.expect_all(calls, known)
         for call in calls:  # with no run, there will be no later chance
             if call["name"] not in known:
-                record_unknown(self.plan, call["name"], call["id"])
+                base.record_unknown(self.plan, call["name"], call["id"])
             elif isinstance(call["args"], str):
-                ToolCall(self.plan, call["name"], None, call_id=call["id"]).record(*BAD_ARGUMENTS)
+                ToolCall(self.plan, call["name"], None, call_id=call["id"]).record(
+                    *base.BAD_ARGUMENTS
+                )
 
 
 def hosted_tools(tools: Iterable[Any], local: Collection[str], agent: str) -> list[Seam]:
     """Some tools that a provider defines, such as a shell, run in the graph all the same."""
-    names = [hosted_name(tool) for tool in tools if isinstance(tool, dict) and _is_built_in(tool)]
-    return [hosted_tool(name, agent) for name in names if name not in local]
+    names = [
+        base.hosted_name(tool) for tool in tools if isinstance(tool, dict) and _is_built_in(tool)
+    ]
+    return [base.hosted_tool(name, agent) for name in names if name not in local]
 
 
 def _is_built_in(tool: dict[str, Any]) -> bool:
@@ -113,7 +110,9 @@ def as_chunk(message: Any) -> AIMessageChunk:
     """A whole reply as the only chunk of a stream."""
     calls = [*message.tool_calls, *message.invalid_tool_calls]
     pieces = [
-        tool_call_chunk(name=call["name"], args=as_text(call["args"]), id=call["id"], index=index)
+        tool_call_chunk(
+            name=call["name"], args=base.as_text(call["args"]), id=call["id"], index=index
+        )
         for index, call in enumerate(calls)
     ]
     kept = ("content", "id", "additional_kwargs", "response_metadata", "usage_metadata")
@@ -126,26 +125,7 @@ def _url(fields: dict[str, Any]) -> str:
     return str(client_url or next(filter(None, map(fields.get, _URLS)), ""))
 
 
-def _leaves_out_usage(model: Any, options: dict[str, Any]) -> bool:
-    """`ChatOpenAI` asks only OpenAI's own server for a stream's usage, unless it is told."""
-    if getattr(model, "stream_usage", False) is not None or not hasattr(model, "root_client"):
-        return False
-    given = options | model.model_kwargs
-    is_told = "stream_usage" in given or "stream_options" in given
-    return not is_told and not model._use_responses_api(given)
-
-
-def _usage(facts: dict[str, Any], counts: Any) -> Usage | None:
-    """The provider's own figures have more billed units, but a stream's may be incomplete."""
-    counted = _counted(counts)
-    own = facts.get("token_usage") or facts.get("usage")
-    reply = read_reply({"usage": own, "service_tier": facts.get("service_tier")}) if own else None
-    if reply is None or reply.usage is None:
-        return counted
-    return counted if counted and counted.total_tokens > reply.usage.total_tokens else reply.usage
-
-
-def _counted(counts: Any) -> Usage | None:
+def _usage(counts: Any) -> Usage | None:
     given = counts.get("input_token_details") or {}
     made = counts.get("output_token_details") or {}
     tier = next((each for each in ("priority", "flex") if each in given), None)

@@ -1,11 +1,10 @@
 """The model layer: whole replies, whose tokens go to callbacks, and streams that a node reads."""
 
-from __future__ import annotations
-
 import asyncio
 import copy
 import functools
 from collections.abc import AsyncIterator, Iterator
+from contextlib import aclosing
 from types import SimpleNamespace
 from typing import Any
 
@@ -13,12 +12,8 @@ from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.language_models.chat_models import generate_from_stream
 from langchain_core.outputs import ChatGeneration, ChatGenerationChunk, ChatResult
 
-from otelmw.adapters.base.calls import refuse_use
-from otelmw.adapters.base.coverage import Seam
-from otelmw.adapters.base.runs import carried_by
+from otelmw.adapters.base import ModelContext, Plan, Seam, carried_by, refuse_use
 from otelmw.adapters.langchain_core.model_call import ChatCall, as_chunk, as_message
-from otelmw.core.context import ModelContext
-from otelmw.core.plan import Plan
 
 _EVENT_STEPS = ("_stream", "_astream", "_raise_if_finish_event_incomplete")
 
@@ -158,8 +153,9 @@ class _Tokens(ChatCall):
 
     async def achunks(self, method: Any, ctx: ModelContext) -> AsyncIterator[Any]:
         (messages, options), self._chunks = self.request(), []
-        async for chunk in method(messages, **options):
-            yield self._note(chunk)
+        async with aclosing(method(messages, **options)) as chunks:
+            async for chunk in chunks:
+                yield self._note(chunk)
         self._end()
 
     def _note(self, chunk: ChatGenerationChunk) -> ChatGenerationChunk:

@@ -1,15 +1,12 @@
 """Follows the tool calls in a reply, until a tool runs or the graph goes on without it."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence, Set
 from contextvars import ContextVar
 from typing import Any
 
 from langchain_core.messages import ToolMessage
 
-from otelmw.adapters.base.endings import Ending, answered
-from otelmw.adapters.base.runs import RunCall
+from otelmw.adapters.base import Ending, RunCall, answered
 
 #: Under the native form, which sees no run: the names of the tools that the graph runs itself.
 NATIVE_TOOLS: ContextVar[Set[str] | None] = ContextVar("otelmw.langchain.tools", default=None)

@@ -1,7 +1,5 @@
 """Separates what a tool tells the model from the artifact or state update that comes with it."""
 
-from __future__ import annotations
-
 import dataclasses
 from typing import Any
 
@@ -9,7 +7,7 @@ from langchain_core.messages import ToolMessage
 from langchain_core.messages.tool import ToolOutputMixin
 from langchain_core.tools.base import TOOL_MESSAGE_BLOCK_TYPES
 
-from otelmw.tools.result import as_text
+from otelmw.adapters.base import as_text
 
 
 class Returned:

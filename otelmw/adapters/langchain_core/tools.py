@@ -1,7 +1,5 @@
 """The tool layer. It is inside `BaseTool.run`, so callbacks see only what middleware lets out."""
 
-from __future__ import annotations
-
 import functools
 from typing import Any
 
@@ -12,15 +10,10 @@ from langchain_core.utils.pydantic import get_fields
 from pydantic import ValidationError
 from pydantic.v1 import ValidationError as ValidationErrorV1
 
-from otelmw.adapters.base.calls import refuse_use
-from otelmw.adapters.base.coverage import Seam
+from otelmw.adapters.base import Plan, Schema, Seam, ToolCall, ToolContext, carried_by, refuse_use
 from otelmw.adapters.base.patching import is_hooked
-from otelmw.adapters.base.runs import carried_by
-from otelmw.adapters.base.tools import ToolCall
 from otelmw.adapters.langchain_core.requests import GraphRun
 from otelmw.adapters.langchain_core.results import Returned
-from otelmw.core.context import Schema, ToolContext
-from otelmw.core.plan import Plan
 from otelmw.core.signals import Recovered
 
 

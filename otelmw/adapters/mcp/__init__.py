@@ -8,10 +8,8 @@ adds the trace. A session keeps the tools that it has listed, as policies need t
 
 from typing import Any
 
-from otelmw.adapters.base.entry import EntryPoint, own_plan
-from otelmw.core.context import Context
+from otelmw.adapters.base import Context, EntryPoint, Twins, own_plan
 from otelmw.core.offered import note_guarded
-from otelmw.telemetry.twins import Twins
 
 
 def listed_tools(session: object) -> dict[str, Any]:

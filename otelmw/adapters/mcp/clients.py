@@ -11,16 +11,11 @@ import anyio
 from mcp import ClientSession, MCPError
 from mcp_types import PaginatedRequestParams, TextContent
 
-from otelmw.adapters.base.calls import refuse_use
-from otelmw.adapters.base.coverage import Seam
-from otelmw.adapters.base.entry import bind, own_plan
-from otelmw.adapters.base.tools import ToolCall
+from otelmw.adapters import base
+from otelmw.adapters.base import Plan, Seam, ToolCall, ToolContext
 from otelmw.adapters.mcp import listed_tools, meta
 from otelmw.adapters.mcp.results import Exchange, Form
-from otelmw.core.context import ToolContext
-from otelmw.core.middleware import ABILITIES
 from otelmw.core.offered import note_guarded
-from otelmw.core.plan import Plan
 from otelmw.core.scope import current
 
 Send = Callable[[dict[str, Any] | None], Awaitable[Any]]
@@ -32,13 +27,15 @@ _BEFORE_CHECK, _AFTER_CHECK = Form(), Form(is_checked=False)
 _LISTING_SECONDS = 30
 _MAX_PAGES = 1000
 _NO_SUCH_TOOL = re.compile(r"unknown tool|tool \S{1,200} not found", re.IGNORECASE)
-_TASK_RESULT = Seam("tool", "*", ABILITIES - {"replace"}, "a task's result comes after its call")
+_TASK_RESULT = Seam(
+    "tool", "*", base.ABILITIES - {"replace"}, "a task's result comes after its call"
+)
 
 
 def wrap(client: Any, plan: Plan, identity: object = None) -> Any:
     if identity is not None:
         raise TypeError("identity= is for servers; a client takes it from request_context()")
-    bind(client, plan)
+    base.bind(client, plan)
     if isinstance(client, ClientSession):
         note_guarded(plan, listed_tools(client))
     else:
@@ -49,8 +46,8 @@ def wrap(client: Any, plan: Plan, identity: object = None) -> Any:
 
 def session_of(plan: Plan, client: object, get_session: Any, /) -> Any:
     """A wrapped client's session is wrapped too, whenever it is made."""
-    session, own = get_session(), own_plan(client)
-    return session if own is None or own_plan(session) is own else wrap(session, own)
+    session, own = get_session(), base.own_plan(client)
+    return session if own is None or base.own_plan(session) is own else wrap(session, own)
 
 
 async def call_tool(
@@ -72,7 +69,7 @@ async def send_request(
         return method(changed, *args, **kwargs)  # type: ignore[no-any-return]
 
     if request.method in ("tasks/get", "tasks/result") and ToolCall.current() is None:
-        refuse_use(plan, "tool", "task_result", [_TASK_RESULT])
+        base.refuse_use(plan, "tool", "task_result", [_TASK_RESULT])
     if request.method != "tools/call" or _is_sent_for_a_host(session):
         return await method(request, *args, **kwargs)
     params = request.params
@@ -84,7 +81,7 @@ async def send_request(
 
 def _is_sent_for_a_host(client: object) -> bool:
     """Whether an unwrapped client only carries a call that its host's adapter has judged."""
-    outer = None if own_plan(client) else ToolCall.current()
+    outer = None if base.own_plan(client) else ToolCall.current()
     return outer is not None and outer.passes_to_mcp
 
 

@@ -1,7 +1,5 @@
 """What crosses from client to server in `_meta`: the trace and the correlation ID, no identity."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Mapping
 from contextlib import AbstractContextManager, nullcontext

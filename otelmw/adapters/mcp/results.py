@@ -4,8 +4,6 @@ A result usually says the same thing twice, as text and as structured content. M
 that one value, and both forms are made again from it. Any other result is shown whole.
 """
 
-from __future__ import annotations
-
 import json
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -14,9 +12,7 @@ from typing import Any
 from mcp_types import CallToolResult, ContentBlock, InputRequiredResult, TextContent
 from pydantic_core import to_jsonable_python
 
-from otelmw.adapters.base.tools import ToolCall
-from otelmw.core.context import Schema
-from otelmw.tools.result import as_text
+from otelmw.adapters.base import Schema, ToolCall, as_text
 
 _BOOKKEEPING = ("fastmcp", "io.modelcontextprotocol/")
 _MISFIT = "The tool succeeded, but a policy changed its result, which no longer fits its schema."

@@ -1,7 +1,5 @@
 """A tool call as any MCP server takes it: who is asking, and what the client is told."""
 
-from __future__ import annotations
-
 import inspect
 import logging
 import traceback
@@ -10,12 +8,9 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from typing import Any, ClassVar, Self
 
-from otelmw.adapters.base.entry import bind, own_plan
-from otelmw.adapters.base.tools import ToolCall
+from otelmw.adapters.base import Context, Plan, ToolCall, ToolContext, bind, own_plan
 from otelmw.adapters.mcp import meta
 from otelmw.adapters.mcp.results import Exchange, Form
-from otelmw.core.context import Context, ToolContext
-from otelmw.core.plan import Plan
 from otelmw.core.request import REQUEST, caller_keywords, new_correlation_id, request_context
 from otelmw.core.scope import current, in_force, placed
 from otelmw.core.signals import Abort, Denied, Pause
@@ -35,8 +30,7 @@ def wrap(server: Any, plan: Plan, identity: IdentityFunction | None) -> Any:
         if not callable(identity):
             raise TypeError(f"identity must be a function of the access token, not {identity!r}")
         vars(server)[_IDENTITY] = identity
-    bind(server, plan)
-    return server
+    return bind(server, plan)
 
 
 def plan_of(server: object) -> Plan | None:

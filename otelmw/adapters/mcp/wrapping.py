@@ -1,7 +1,5 @@
 """What `wrap` takes of the SDK, and how its own server is called."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
@@ -12,10 +10,9 @@ from mcp.server.mcpserver import MCPServer
 from mcp.server.mcpserver.exceptions import ToolError, UnexpectedToolError
 from pydantic import ValidationError
 
-from otelmw.adapters.base.coverage import ANY_NAME, Seam
+from otelmw.adapters.base import ANY_NAME, Plan, Seam
 from otelmw.adapters.mcp import clients, servers
 from otelmw.adapters.mcp.results import Form
-from otelmw.core.plan import Plan
 
 
 def supports(target: object) -> bool:

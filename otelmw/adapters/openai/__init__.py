@@ -5,7 +5,7 @@ for its address, or on Azure another method, and is refused there if a policy wo
 """
 
 from otelmw.adapters import stainless
-from otelmw.adapters.base.entry import EntryPoint
+from otelmw.adapters.base import EntryPoint
 
 ENTRY_POINTS = (
     *stainless.entry_points("openai:OpenAI", "openai:AsyncOpenAI", copy_on="both"),

@@ -1,25 +1,21 @@
 """What is particular to the `openai` library."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Iterator, Mapping
 from typing import Any, ClassVar
 
 import openai
 
-from otelmw.adapters.base.coverage import Seam, hosted_tool
+from otelmw.adapters.base import ABILITIES, Plan, Seam, hosted_tool
 from otelmw.adapters.stainless import guard
-from otelmw.adapters.stainless.api import Api, Endpoint, unrecorded
-from otelmw.adapters.stainless.call import ClientCall
-from otelmw.core.middleware import ABILITIES
-from otelmw.core.plan import Plan
+from otelmw.adapters.stainless.api import Api, Endpoint, opaque
+from otelmw.adapters.stainless.call import OpaqueCall
 from otelmw.cost.counts import fields
 
 _BACKGROUND = Seam(
     "model", "background", ABILITIES - {"replace"}, "its output is fetched later", on_use=True
 )
-_WEBSOCKET = unrecorded("websocket")
+_WEBSOCKET = opaque("websocket")
 _STORED_PROMPT = Seam(
     "tool", "stored_prompt", frozenset(), "the provider keeps its tools", on_use=True, hosted=True
 )
@@ -31,16 +27,14 @@ class _OpenAI(Api):
         "completions": Endpoint("text_completion", "prompt", is_completions=True),
         "responses|responses/compact|decisions": Endpoint("chat", "input"),
         "embeddings": Endpoint("embeddings", "input"),
-        "batches": unrecorded("batches"),
-        "fine_tuning/(jobs|alpha/graders/run)|evals/[^/]+/runs": unrecorded("jobs"),
-        "images/(generations|edits|variations)": unrecorded("images"),
-        "audio/(speech|transcriptions|translations)": unrecorded("audio"),
-        "videos(/edits|/extensions|/[^/]+/remix)?": unrecorded("videos"),
-        "threads(/[^/]+)?/runs(/[^/]+/submit_tool_outputs)?": unrecorded("assistants"),
-        "agents/sessions(/[^/]+/events)?": unrecorded("sessions"),
-        "(realtime|live)/(.*client_secrets|.*sessions|calls|.*/accept|.*/fork)": unrecorded(
-            "realtime"
-        ),
+        "batches": opaque("batches"),
+        "fine_tuning/(jobs|alpha/graders/run)|evals/[^/]+/runs": opaque("jobs"),
+        "images/(generations|edits|variations)": opaque("images", "refuse"),
+        "audio/(speech|transcriptions|translations)": opaque("audio", "refuse"),
+        "videos(/edits|/extensions|/[^/]+/remix)?": opaque("videos"),
+        "threads(/[^/]+)?/runs(/[^/]+/submit_tool_outputs)?": opaque("assistants"),
+        "agents/sessions(/[^/]+/events)?": opaque("sessions"),
+        "(realtime|live)/(.*client_secrets|.*sessions|calls|.*/accept|.*/fork)": opaque("realtime"),
     }
     other_gaps = (_BACKGROUND, _WEBSOCKET, _STORED_PROMPT)
     maker = "openai"
@@ -68,7 +62,7 @@ class _OpenAI(Api):
 
 
 _API = _OpenAI()
-request = functools.partial(guard.request, _API)
+request, seams = functools.partial(guard.request, _API), _API.seams
 
 
 def before_attempt(plan: Plan, client: Any, prepare: Any, /, options: Any) -> Any:
@@ -78,16 +72,12 @@ def before_attempt(plan: Plan, client: Any, prepare: Any, /, options: Any) -> An
 
 
 def connect(plan: Plan, client: Any, method: Any, /, *args: Any, **kwargs: Any) -> Any:
-    ClientCall(_API, plan, client, _WEBSOCKET.name).refuse_use(_WEBSOCKET)
+    OpaqueCall(_API, plan, client, _WEBSOCKET, {}).call(lambda ctx: None)
     return method(*args, **kwargs)
 
 
 def supports(target: object) -> bool:
     return isinstance(target, openai.OpenAI | openai.AsyncOpenAI)
-
-
-def seams(client: object) -> list[Seam]:
-    return _API.seams()
 
 
 def wrap(

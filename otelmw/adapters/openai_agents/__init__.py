@@ -9,8 +9,7 @@ SDK turns a tool's exception into text, so a signal waits on the run until the n
 
 from typing import Any
 
-from otelmw.adapters.base.entry import OWN_PLAN, EntryPoint
-from otelmw.core.plan import Plan
+from otelmw.adapters.base import OWN_PLAN, EntryPoint, Plan
 
 
 def _runners_plan(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Plan | None:

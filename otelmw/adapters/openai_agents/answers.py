@@ -1,14 +1,12 @@
 """Puts what a middleware has answered into the SDK's forms."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import agents as sdk
 from agents.models.fake_id import FAKE_RESPONSES_ID
 from openai.types import responses
 
-from otelmw.tools.result import as_text
+from otelmw.adapters.base import as_text
 
 
 def message(answer: object) -> responses.ResponseOutputMessage:

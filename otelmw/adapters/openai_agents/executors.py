@@ -1,7 +1,5 @@
 """Custom, shell and patch tools, which the SDK runs apart from function tools."""
 
-from __future__ import annotations
-
 import dataclasses
 import inspect
 from collections.abc import Callable
@@ -9,10 +7,9 @@ from typing import Any
 
 import agents as sdk
 
-from otelmw.adapters.base.tools import ToolCall
+from otelmw.adapters.base import ToolCall, ToolContext
 from otelmw.adapters.openai_agents.fields import answer, hook
 from otelmw.adapters.openai_agents.runs import Run
-from otelmw.core.context import ToolContext
 
 
 def guard(tool: Any) -> None:

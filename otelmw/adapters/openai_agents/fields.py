@@ -1,13 +1,11 @@
 """Hooks the function in one object's field, and runs a call of it as a tool call."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable
 from types import FunctionType
 from typing import Any
 
-from otelmw.adapters.base.tools import ToolCall
+from otelmw.adapters.base import ToolCall
 from otelmw.adapters.openai_agents.runs import Run
 from otelmw.core.signals import Abort, Pause
 

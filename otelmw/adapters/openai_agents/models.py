@@ -1,7 +1,5 @@
 """The model layer, and the tool calls that a reply asks for."""
 
-from __future__ import annotations
-
 import dataclasses
 from collections.abc import AsyncIterator
 from contextlib import aclosing, nullcontext
@@ -9,11 +7,10 @@ from typing import Any
 
 import agents as sdk
 
-from otelmw.adapters.base.models import ModelCall, split_provider
+from otelmw.adapters.base import ModelCall, ModelContext, Plan
 from otelmw.adapters.openai_agents import answers, wrapping
 from otelmw.adapters.openai_agents.runs import CALLS, Run
-from otelmw.core.context import ModelContext
-from otelmw.core.plan import Plan
+from otelmw.cost.hosts import split_provider
 
 _SETTINGS = tuple(field.name for field in dataclasses.fields(sdk.ModelSettings))
 _POSITIONS = (
@@ -30,7 +27,7 @@ async def get_response(plan: Plan, model: Any, send: Any, /, *args: Any, **kwarg
         return answers.response(answer)
     with nullcontext() if run is None else run.acting():
         call = _ModelCall(plan, run, model, send, request, len(args))
-        response = answers.response(await call.acall(call.respond))
+        response = answers.response(await call.acall(call.send))
     call.finished(response.output)
     return response
 
@@ -45,7 +42,7 @@ async def stream_response(
         return
     with nullcontext() if run is None else run.acting():
         call = _ModelCall(plan, run, model, send, request, len(args))
-        chunks = call.astream(call.events)
+        chunks = call.astream(call.send)
     async with aclosing(chunks):
         async for chunk in chunks:
             is_answer = isinstance(chunk, str | sdk.ModelResponse)
@@ -72,35 +69,19 @@ class _ModelCall(ModelCall):
         url = model._client.base_url if is_openai else getattr(model, "base_url", None)
         messages = run.part.edited(request["input"]) if run and run.part else request["input"]
         super().__init__(plan, model, name, provider, messages, options, url=url, run=run)
-        self.refuse_gaps(wrapping.gaps(request["tools"], self.ctx.agent))
+        self.asks_usage = settings["include_usage"] is not False
+        self.check_tools(wrapping.gaps(request["tools"], self.ctx.agent))
 
-    async def respond(self, ctx: ModelContext) -> Any:
-        response = await self._send(ctx)
-        ctx.response_id = _completion_id(response.output) or response.response_id
-        return response
-
-    async def events(self, ctx: ModelContext) -> AsyncIterator[Any]:
-        ctx.options.setdefault("include_usage", True)  # or most servers would send none
-        events = self._send(ctx)
-        try:
-            async for event in events:
-                if event.type in _ENDS:
-                    ctx.response_id = _completion_id(event.response.output)
-                yield event
-        finally:
-            if hasattr(events, "aclose"):
-                await events.aclose()
-
-    def _send(self, ctx: ModelContext) -> Any:
+    def send(self, ctx: ModelContext) -> Any:
         request, options = self._request.copy(), ctx.options
         request["input"] = ctx.messages
-        if self.has_middleware or ctx.streaming:
+        if self.has_middleware:
             settings = {name: options.get(name) for name in _SETTINGS}
             request["model_settings"] = dataclasses.replace(request["model_settings"], **settings)
             request["system_instructions"] = options.get("instructions")
             request["tools"] = options.get("tools", [])
         args = [request.pop(name) for name in self._positional]
-        return self._original(*args, **request)
+        return self.aimed(self._original, "model")(*args, **request)
 
     def finished(self, output: list[Any]) -> None:
         """The SDK goes on with this output."""
@@ -116,9 +97,3 @@ class _ModelCall(ModelCall):
             run.expect(call.call_id, name, getattr(call, "arguments", None), known)
             if name in handoffs:
                 run.handoffs.add(call.call_id)
-
-
-def _completion_id(output: list[Any]) -> str | None:
-    """The SDK gives a chat completion a placeholder ID, and keeps the real one on its items."""
-    data = getattr(output[-1], "provider_data", None) if output else None
-    return data.get("response_id") if isinstance(data, dict) else None

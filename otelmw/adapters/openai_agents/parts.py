@@ -1,12 +1,9 @@
 """A handoff target's part in a run, which is a run nested in the first."""
 
-from __future__ import annotations
-
 import asyncio
 from typing import Any
 
-from otelmw.adapters.base.runs import RunCall
-from otelmw.core.plan import Plan
+from otelmw.adapters.base import Plan, RunCall
 
 
 class Part(RunCall):

@@ -1,7 +1,5 @@
 """The agent layer. A run's `messages` are its input, and its `result` is its final output."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
@@ -9,13 +7,10 @@ from typing import Any
 import agents as sdk
 from agents.run import AgentRunner
 
-from otelmw.adapters.base.calls import refuse_use
-from otelmw.adapters.base.coverage import out_of_reach
-from otelmw.adapters.base.endings import CANCELLED, NOT_APPROVED, PAUSED, STOPPED, Ending, answered
-from otelmw.adapters.base.runs import RunCall
+from otelmw.adapters import base
+from otelmw.adapters.base import Ending, Plan, RunCall
 from otelmw.adapters.openai_agents import answers, wrapping
 from otelmw.adapters.openai_agents.parts import Part
-from otelmw.core.plan import Plan
 from otelmw.core.scope import current, placed
 
 CALLS = frozenset({"function_call", "custom_tool_call"})
@@ -46,7 +41,9 @@ def run_sync(plan: Plan, runner: Any, method: Any, /, *args: Any, **options: Any
 
 
 def run_realtime(plan: Plan, runner: object, method: Any, /, *args: Any, **options: Any) -> Any:
-    refuse_use(plan, "agent", "realtime", out_of_reach("a realtime session is one open stream"))
+    base.refuse_use(
+        plan, "agent", "realtime", base.out_of_reach("a realtime session is one open stream")
+    )
     return method(*args, **options)
 
 
@@ -107,7 +104,7 @@ class Run(RunCall):
             raise
         is_parked = getattr(self.result, "checkpoint_reason", None) is not None
         if is_parked or getattr(self.result, "interruptions", None):
-            self.ending = PAUSED
+            self.ending = base.PAUSED
         return output
 
     def _expect_waiting(self) -> None:
@@ -142,12 +139,12 @@ class Run(RunCall):
         if self._error is not None and not isinstance(self._error, _ANSWERS_CALLS):
             return None
         if any(item.call_id == call_id for item in getattr(self.result, "interruptions", ())):
-            return PAUSED
-        if self.ending == CANCELLED:
-            return CANCELLED
+            return base.PAUSED
+        if self.ending == base.CANCELLED:
+            return base.CANCELLED
         if call_id in self.handoffs:
-            return answered(is_error=False)
-        return NOT_APPROVED if call_id in self._resumed else STOPPED
+            return base.answered(is_error=False)
+        return base.NOT_APPROVED if call_id in self._resumed else base.STOPPED
 
     async def begin_model_call(self, messages: list[Any]) -> Any:
         """Start a handoff target's part. Returns what its middleware answers in its place."""

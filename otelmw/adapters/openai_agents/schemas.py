@@ -1,13 +1,11 @@
 """A strict schema tells the model that every argument is required, though the tool has defaults."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import agents as sdk
 from agents.function_schema import function_schema
 
-from otelmw.core.context import Schema
+from otelmw.adapters.base import Schema
 
 _KEPT = "_otelmw_schema"
 

@@ -1,7 +1,5 @@
 """A streamed run. Like the SDK's own, it starts at once and lasts however its events are read."""
 
-from __future__ import annotations
-
 import asyncio
 from collections.abc import AsyncIterator
 from contextlib import aclosing
@@ -10,10 +8,9 @@ from typing import Any
 import agents as sdk
 from agents.run_config import DEFAULT_MAX_TURNS
 
-from otelmw.adapters.base.endings import CANCELLED
+from otelmw.adapters.base import CANCELLED, Plan
 from otelmw.adapters.openai_agents import answers
 from otelmw.adapters.openai_agents.runs import Run
-from otelmw.core.plan import Plan
 
 # `run_streamed` takes these by position too.
 _OPTIONS = (

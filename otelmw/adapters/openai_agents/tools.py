@@ -1,7 +1,5 @@
 """Function and MCP tools, guarded inside the SDK's approvals, guardrails and error handling."""
 
-from __future__ import annotations
-
 import asyncio
 import functools
 import time
@@ -13,13 +11,10 @@ from agents._public_agent import get_public_agent
 from agents.agent_tool_state import get_agent_tool_state_scope, peek_agent_tool_run_result
 from agents.tool import _DEFAULT_FAILURE_HANDLED_ATTR as _IS_ERROR_TEXT
 
-from otelmw.adapters.base.tools import ToolCall
+from otelmw.adapters.base import Plan, ToolCall, ToolContext, as_text
 from otelmw.adapters.openai_agents import executors, schemas
 from otelmw.adapters.openai_agents.fields import answer, hook
 from otelmw.adapters.openai_agents.runs import Run
-from otelmw.core.context import ToolContext
-from otelmw.core.plan import Plan
-from otelmw.tools.result import as_text
 
 Invoker = Callable[[Any, str], Awaitable[Any]]
 

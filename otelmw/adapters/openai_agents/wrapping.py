@@ -1,17 +1,13 @@
 """What `wrap` takes, the agents that a run can reach, and what middleware can do at each."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator
 from typing import Any
 
 import agents as sdk
 
-from otelmw.adapters.base.coverage import ANY_NAME, Seam, adopt, hosted_tool
-from otelmw.adapters.base.entry import OWN_PLAN, around, own_plan
+from otelmw.adapters import base
+from otelmw.adapters.base import Plan, Seam
 from otelmw.adapters.base.hosts import UnsupportedError
-from otelmw.adapters.base.runs import reachable
-from otelmw.core.plan import Plan
 from otelmw.core.signals import LAYERS
 
 _GUARDED = sdk.FunctionTool, sdk.CustomTool, sdk.LocalShellTool, sdk.ApplyPatchTool
@@ -28,11 +24,11 @@ def wrap(target: Any, plan: Plan, *, agents: Iterable[sdk.Agent[Any]] = ()) -> A
             "An OpenAI Agents SDK agent is guarded through its runner:"
             " `runner = pipeline.wrap(Runner)`, then `await runner.run(agent, ...)`."
         )
-    adopt(plan, [seam for agent in agents for seam in seams(agent)])
+    base.adopt(plan, [seam for agent in agents for seam in seams(agent)])
     # Its methods are class methods, so only a class can hold the plan.
     kind = target.run.__self__
-    guarded = kind if own_plan(kind) else type(kind.__name__, (kind,), {})
-    setattr(guarded, OWN_PLAN, around(plan, getattr(kind, OWN_PLAN, None)))
+    guarded = kind if base.own_plan(kind) else type(kind.__name__, (kind,), {})
+    setattr(guarded, base.OWN_PLAN, base.around(plan, getattr(kind, base.OWN_PLAN, None)))
     if isinstance(target, type):
         return guarded
     vars(target).update(
@@ -54,17 +50,17 @@ def _target(handoff: object) -> object:
 
 def seams(target: object) -> Iterator[Seam]:
     if not isinstance(target, sdk.Agent):
-        yield from (Seam(layer, ANY_NAME) for layer in LAYERS)
+        yield from (Seam(layer, base.ANY_NAME) for layer in LAYERS)
         return
-    for agent in reachable(target, _inside):
+    for agent in base.reachable(target, _inside):
         yield Seam("agent", agent.name)
-        yield Seam("model", model_name(agent.model) or ANY_NAME)
+        yield Seam("model", model_name(agent.model) or base.ANY_NAME)
         for tool in filter(_is_guarded, agent.tools):
             schema = getattr(tool, "params_json_schema", None)
             yield Seam("tool", _name_of(tool), agent=agent.name, schema=schema)
         yield from gaps(agent.tools, agent.name)
         if agent.mcp_servers:
-            yield Seam("tool", ANY_NAME)
+            yield Seam("tool", base.ANY_NAME)
 
 
 def model_name(model: object) -> str | None:
@@ -98,5 +94,5 @@ def _gap(tool: Any, agent: str) -> Seam:
         why = "a computer action is answered with a screenshot, which cannot carry a refusal"
         return Seam("tool", tool.trace_name, frozenset(), why, agent)
     if isinstance(tool, sdk.HostedMCPTool):
-        return hosted_tool(tool.tool_config["server_label"], agent)
-    return hosted_tool(tool.name, agent)
+        return base.hosted_tool(tool.tool_config["server_label"], agent)
+    return base.hosted_tool(tool.name, agent)

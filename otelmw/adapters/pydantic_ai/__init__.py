@@ -6,8 +6,7 @@ or interrupt it. It puts a toolset under all others, so no hook runs after a too
 calls are hooked on each model that sends one, so each model of a fallback chain has its own record.
 """
 
-from otelmw.adapters.base.entry import EntryPoint
-from otelmw.telemetry.twins import Twins
+from otelmw.adapters.base import EntryPoint, Twins
 
 ENTRY_POINTS = (
     EntryPoint("pydantic_ai:Agent.run", ".runs:run", "agent"),
@@ -22,6 +21,7 @@ PRIVATE_NAMES = {
     "_infer_name": "names an agent after its variable before the run is recorded",
     "_run_context": "keeps the run's context out of the caller's `run_stream` block",
     "_event_iterator _enforce_request_deadline": "put the pipeline under the host's own stream",
+    "_model_name": "sends a call to the model that middleware has chosen",
     "_utils": "strips code fences as the host does",
 }
 # The last two are the names in its older formats.

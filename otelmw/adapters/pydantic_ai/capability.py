@@ -1,7 +1,5 @@
 """The capability that passes a run and its tool calls to the pipeline."""
 
-from __future__ import annotations
-
 from functools import partial
 from typing import Any
 
@@ -14,10 +12,10 @@ from pydantic_ai.capabilities import (
     Instrumentation,
 )
 
+from otelmw.adapters.base import Plan
 from otelmw.adapters.pydantic_ai import runs
 from otelmw.adapters.pydantic_ai.outputs import OutputFunctions
 from otelmw.adapters.pydantic_ai.tools import Tools
-from otelmw.core.plan import Plan
 
 _ORDERING = CapabilityOrdering(position="outermost", wraps=[Instrumentation])
 

@@ -1,7 +1,5 @@
 """The model layer, and the tool calls that a reply asks for."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import AsyncIterator
 from contextlib import aclosing, asynccontextmanager
@@ -13,15 +11,14 @@ from pydantic_ai.models import CompletedStreamedResponse, ModelRequestParameters
 from pydantic_ai.models.fallback import FallbackModel
 from pydantic_ai.models.wrapper import WrapperModel
 
-from otelmw.adapters.base.calls import refuse_use
-from otelmw.adapters.base.coverage import Seam, external_tool
-from otelmw.adapters.base.models import ModelCall, reported_usage
+from otelmw.adapters.base import ModelCall, Plan, Seam, external_tool, refuse_use
 from otelmw.adapters.pydantic_ai import wrapping
 from otelmw.adapters.pydantic_ai.runs import Run
-from otelmw.core.plan import Plan
-from otelmw.core.usage import UNITS, Usage
+from otelmw.core.usage import UNITS
+from otelmw.cost.digests import reported_usage
 
-_NOT_SETTINGS = ("instructions", "tools", "output_tools")
+_NOT_SETTINGS = ("instructions", "model", "tools", "output_tools")
+_NAME = "_model_name"
 _PASSING_ON = WrapperModel, FallbackModel
 
 
@@ -75,7 +72,7 @@ class _Call(ModelCall):
         agent = self.ctx.agent
         external = (tool for tool in parameters.function_tools if tool.kind == "external")
         self.refuse_gaps(external_tool(tool.name, agent) for tool in external)
-        self.refuse_gaps(wrapping.hosted_tools(parameters.native_tools, agent))
+        self.check_tools(wrapping.hosted_tools(parameters.native_tools, agent))
 
     async def respond(self) -> ModelResponse:
         response = self._as_response(await self.acall(self._send))
@@ -111,12 +108,12 @@ class _Call(ModelCall):
         return ctx.messages, settings, parameters
 
     async def _send(self, ctx: object) -> ModelResponse:
-        response: ModelResponse = await self._method(*self._request())
+        response: ModelResponse = await self.aimed(self._method, _NAME)(*self._request())
         self._describe(response)
         return response
 
     async def _read(self, ctx: object) -> AsyncIterator[Any]:
-        async with self._method(*self._request(), self._run_context) as live:
+        async with self.aimed(self._method, _NAME)(*self._request(), self._run_context) as live:
             self._live = live
             async for event in live:
                 yield event
@@ -126,8 +123,14 @@ class _Call(ModelCall):
                 self._describe(live.get())
 
     def _describe(self, response: ModelResponse) -> None:
+        used, tier = response.usage, (response.provider_details or {}).get("service_tier")
+        parts = used.cache_read_tokens, used.cache_write_tokens, used.output_reasoning_tokens
+        units = {name: count for name, count in vars(used).items() if count and name in UNITS}
+        usage = reported_usage(
+            used.input_tokens, used.output_tokens, *parts, service_tier=tier, **units
+        )
         reply_id, reason = response.provider_response_id, response.finish_reason
-        self.received(_usage(response), reply_id, response.model_name, reason)
+        self.received(usage, reply_id, response.model_name, reason)
 
     def _replaying(self, held: list[Any]) -> StreamedResponse:
         """A call that is over: its held events, or a middleware's answer."""
@@ -167,14 +170,3 @@ def _relaying(live: StreamedResponse, events: AsyncIterator[Any]) -> StreamedRes
 
     vars(live).update(_event_iterator=events, _enforce_request_deadline=enforce)
     return live
-
-
-def _usage(response: ModelResponse) -> Usage | None:
-    used = response.usage
-    parts = used.cache_read_tokens, used.cache_write_tokens, used.output_reasoning_tokens
-    usage = reported_usage(used.input_tokens, used.output_tokens, *parts)
-    units = {name: count for name, count in vars(used).items() if count and name in UNITS}
-    tier = (response.provider_details or {}).get("service_tier")
-    if usage is None or not (units or tier):
-        return usage
-    return Usage(usage.input_tokens, usage.output_tokens, *parts, service_tier=tier, **units)

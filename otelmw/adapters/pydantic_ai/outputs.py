@@ -1,7 +1,5 @@
 """An output function runs with a model's arguments, so it is guarded as a tool of its name."""
 
-from __future__ import annotations
-
 from collections.abc import Awaitable, Callable
 from typing import Any, NoReturn
 
@@ -11,12 +9,10 @@ from pydantic_ai._utils import strip_markdown_fences
 from pydantic_ai.output import OutputContext
 from pydantic_core import from_json
 
-from otelmw.adapters.base.tools import ToolCall
+from otelmw.adapters.base import Plan, ToolCall, ToolContext
 from otelmw.adapters.pydantic_ai import wrapping
 from otelmw.adapters.pydantic_ai.runs import Run
 from otelmw.adapters.pydantic_ai.tools import as_json
-from otelmw.core.context import ToolContext
-from otelmw.core.plan import Plan
 
 Handler = Callable[[Any], Awaitable[Any]]
 

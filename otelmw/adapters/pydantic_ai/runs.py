@@ -1,7 +1,5 @@
 """The agent layer: around `run`, and for any other way to run, inside the host's run hook."""
 
-from __future__ import annotations
-
 import asyncio
 import copy
 import inspect
@@ -23,12 +21,9 @@ from pydantic_ai import (
 )
 from pydantic_ai._run_context import RUN_STEP_VALUES_VAR
 
-from otelmw.adapters.base.coverage import Seam
-from otelmw.adapters.base.endings import BAD_ARGUMENTS, NOT_APPROVED, PAUSED, Ending, answered
-from otelmw.adapters.base.runs import RunCall
+from otelmw.adapters import base
+from otelmw.adapters.base import Ending, Plan, RunCall, Seam
 from otelmw.adapters.pydantic_ai import wrapping
-from otelmw.core.middleware import ABILITIES
-from otelmw.core.plan import Plan
 from otelmw.core.scope import CURRENT, ENCLOSING, placed
 
 Handler = Callable[[], Awaitable[AgentRunResult[Any]]]
@@ -36,10 +31,10 @@ Handler = Callable[[], Awaitable[AgentRunResult[Any]]]
 #: The agent whose `run_stream` is starting.
 _STREAMED: ContextVar[object] = ContextVar("otelmw.pydantic_ai.streamed", default=None)
 _ENDINGS: dict[str, Ending] = {
-    "success": answered(is_error=False),
-    "denied": NOT_APPROVED,
-    "failed": answered(is_error=True),
-    "retried": BAD_ARGUMENTS,
+    "success": base.answered(is_error=False),
+    "denied": base.NOT_APPROVED,
+    "failed": base.answered(is_error=True),
+    "retried": base.BAD_ARGUMENTS,
 }
 
 
@@ -98,7 +93,7 @@ async def attend(plan: Plan, native: RunContext[Any], handler: Handler) -> Any:
     ctx.native, ctx.streaming = native, _STREAMED.get() is native.agent
     if any(one.repeats for one in call.applying()):
         why = "only `run` and `run_sync` can be repeated, and not in the native form"
-        call.refuse_gaps([Seam("agent", ctx.name, ABILITIES - {"repeat"}, why)])
+        call.refuse_gaps([Seam("agent", ctx.name, base.ABILITIES - {"repeat"}, why)])
     return await call.respond(start)
 
 
@@ -145,7 +140,7 @@ class Run(RunCall):
             raise refusal
         with self.attempt():
             result = await handler()
-            self.ending = PAUSED if isinstance(result.output, DeferredToolRequests) else None
+            self.ending = base.PAUSED if isinstance(result.output, DeferredToolRequests) else None
         return result
 
     def with_prompt(self, node: Any) -> Any:
@@ -172,4 +167,4 @@ class Run(RunCall):
         ):
             return []
         why = "a streamed run can be held back only at its model calls"
-        return [Seam("agent", self.ctx.name, ABILITIES - {"replace"}, why)]
+        return [Seam("agent", self.ctx.name, base.ABILITIES - {"replace"}, why)]

@@ -1,7 +1,5 @@
 """The tool layer. It is a toolset under those of all capabilities, so no hook runs after it."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
@@ -23,13 +21,8 @@ from pydantic_ai import (
 )
 from pydantic_core import to_json, to_jsonable_python
 
-from otelmw.adapters.base.coverage import Seam
-from otelmw.adapters.base.endings import BAD_ARGUMENTS
-from otelmw.adapters.base.tools import ToolCall
+from otelmw.adapters.base import ABILITIES, BAD_ARGUMENTS, Plan, Seam, ToolCall, ToolContext
 from otelmw.adapters.pydantic_ai.runs import Run
-from otelmw.core.context import ToolContext
-from otelmw.core.middleware import ABILITIES
-from otelmw.core.plan import Plan
 
 Execute = Callable[[dict[str, Any]], Awaitable[Any]]
 

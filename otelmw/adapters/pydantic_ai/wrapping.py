@@ -1,7 +1,5 @@
 """What `wrap` takes, and what middleware can do at each of its calls."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Iterable, Iterator, Sequence
 from inspect import isroutine
@@ -25,14 +23,15 @@ from pydantic_ai.capabilities import AbstractCapability, WrapperCapability
 from pydantic_ai.models.fallback import FallbackModel
 from pydantic_ai.native_tools import AbstractNativeTool
 
-from otelmw.adapters.base.coverage import ANY_NAME, Seam, external_tool, hosted_tool, out_of_reach
-from otelmw.adapters.base.entry import bind
-from otelmw.core.plan import Plan
+from otelmw.adapters import base
+from otelmw.adapters.base import Plan, Seam
 
-REALTIME = Seam("model", ANY_NAME, frozenset(), "a realtime session has no model calls to guard")
+REALTIME = Seam(
+    "model", base.ANY_NAME, frozenset(), "a realtime session has no model calls to guard"
+)
 OUTPUT_UNION = Seam(
     "tool",
-    ANY_NAME,
+    base.ANY_NAME,
     frozenset({"observe"}),
     "among several native or prompted outputs, the host hides which function it calls",
 )
@@ -43,7 +42,7 @@ def supports(target: object) -> bool:
 
 
 def wrap(target: Any, plan: Plan) -> Any:
-    bind(_unwrapped(target), plan)
+    base.bind(_unwrapped(target), plan)
     return target
 
 
@@ -67,7 +66,7 @@ def seams(target: object) -> Iterator[Seam]:
     yield from (Seam("model", model) for model in _model_names(agent.model))
     for tool_name, tool in _tools(agent.toolsets):
         if isinstance(tool, ToolDefinition):
-            yield external_tool(tool_name, name)
+            yield base.external_tool(tool_name, name)
         else:
             schema = getattr(getattr(tool, "function_schema", None), "json_schema", None)
             yield Seam("tool", tool_name, agent=name, schema=schema)
@@ -81,7 +80,7 @@ def seams(target: object) -> Iterator[Seam]:
 def hosted_tools(tools: Iterable[object], agent: str) -> list[Seam]:
     """Every agent offers tool search, which only reveals tools that are guarded."""
     native = (tool.unique_id for tool in tools if isinstance(tool, AbstractNativeTool))
-    return [hosted_tool(name, agent) for name in native if name != "tool_search"]
+    return [base.hosted_tool(name, agent) for name in native if name != "tool_search"]
 
 
 def capability_gaps(capabilities: Iterable[object]) -> Iterator[Seam]:
@@ -94,9 +93,9 @@ def capability_gaps(capabilities: Iterable[object]) -> Iterator[Seam]:
 @functools.lru_cache(maxsize=256)
 def _gaps_of(kind: type) -> list[Seam]:
     is_durable = any(
-        base.__module__.startswith("pydantic_ai.durable_exec") for base in kind.__mro__
+        each.__module__.startswith("pydantic_ai.durable_exec") for each in kind.__mro__
     )
-    return out_of_reach("durable execution replays calls and runs them elsewhere") * is_durable
+    return base.out_of_reach("durable execution replays calls and runs them elsewhere") * is_durable
 
 
 def _model_names(model: Any) -> list[str]:
@@ -104,7 +103,7 @@ def _model_names(model: Any) -> list[str]:
         return [name for each in model.models for name in _model_names(each)]
     if isinstance(model, str):
         return [model.partition(":")[2] or model]
-    return [ANY_NAME if model is None else model.model_name]
+    return [base.ANY_NAME if model is None else model.model_name]
 
 
 def _tools(toolsets: Iterable[object]) -> Iterator[tuple[str, object]]:
@@ -120,11 +119,11 @@ def _tools(toolsets: Iterable[object]) -> Iterator[tuple[str, object]]:
             inside = _tools([toolset.wrapped])
             yield from ((_renamed(toolset, name), tool) for name, tool in inside)
         else:  # such as an MCP server, which lists its tools once it is connected
-            yield ANY_NAME, None
+            yield base.ANY_NAME, None
 
 
 def _renamed(toolset: WrapperToolset[Any], name: str) -> str:
-    if isinstance(toolset, PrefixedToolset) and name != ANY_NAME:
+    if isinstance(toolset, PrefixedToolset) and name != base.ANY_NAME:
         return f"{toolset.prefix}_{name}"
     if isinstance(toolset, RenamedToolset):
         return next((new for new, old in toolset.name_map.items() if old == name), name)

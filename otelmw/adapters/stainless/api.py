@@ -5,10 +5,11 @@ from __future__ import annotations
 import functools
 import re
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
-from otelmw.adapters.base.coverage import ANY_NAME, Seam, hosted_tool
+from otelmw.adapters.base import ANY_NAME, Seam, hosted_tool
+from otelmw.core.middleware import Ability
 from otelmw.core.offered import CALLER_RUN
 
 _VERSION_SUFFIX = re.compile(r"(_preview)?(_\d+)*$")
@@ -29,8 +30,9 @@ class Settings:
     """What `wrap` was told of one client, and what has been learnt of it."""
 
     provider: str | None = None
-    #: False once the endpoint has turned `stream_options` down.
     asks_usage: bool = True
+    #: By model: when to ask for usage again after an objection, or 0 if the server has agreed.
+    asks_after: dict[str, float] = field(default_factory=dict)
     #: The client's `base_url`, which can be assigned at any time, and the same as text.
     url: tuple[object, str] = None, ""
 
@@ -40,17 +42,19 @@ class Settings:
         return found or vars(client).setdefault("_otelmw_settings", cls())
 
 
-def unrecorded(name: str, why: str = "it is billed, but not read as a model call") -> Seam:
-    return Seam("model", name, frozenset(), why, on_use=True)
+def opaque(name: str, *allows: Ability) -> Seam:
+    """A billed request that is recorded, but whose content middleware is not shown."""
+    why = "middleware cannot read or change its content"
+    return Seam("model", name, frozenset({"observe", *allows}), why, on_use=True)
 
 
-UNTYPED = unrecorded("untyped", "the request or its reply is plain bytes")
+UNTYPED = opaque("untyped")
 
 
 class Api:
     """One client library."""
 
-    #: By a pattern for the end of the path: a model call, or a billed call that is not one.
+    #: By a pattern for the end of the path: a model call that middleware can read, or another.
     routes: ClassVar[Mapping[str, Endpoint | Seam]]
     #: The gaps that show only in a call.
     other_gaps: ClassVar[tuple[Seam, ...]]
@@ -72,7 +76,7 @@ class Api:
         """The body as JSON data, as it would be sent."""
         return body
 
-    def seams(self) -> list[Seam]:
+    def seams(self, client: object) -> list[Seam]:
         billed = (route for route in self.routes.values() if isinstance(route, Seam))
         hosted = hosted_tool(ANY_NAME, on_use=True)
         return [Seam("model", ANY_NAME), hosted, *self.other_gaps, *billed, UNTYPED]

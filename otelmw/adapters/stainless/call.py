@@ -3,23 +3,17 @@
 Steps that wait are coroutines, which a sync client steps to their end with no event loop.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Coroutine
 from typing import Any
 
 import httpx2
 import pydantic
 
-from otelmw.adapters.base.coverage import Seam
-from otelmw.adapters.base.entry import own_plan
-from otelmw.adapters.base.models import ModelCall
+from otelmw.adapters.base import ModelCall, ModelContext, Plan, Seam, as_text, own_plan
 from otelmw.adapters.stainless.api import Api, Endpoint, Settings
 from otelmw.core import onion
-from otelmw.core.context import ModelContext
-from otelmw.core.plan import Plan
-from otelmw.cost.replies import Reply, read_reply
-from otelmw.tools.result import as_text
+from otelmw.core.reply import Reply
+from otelmw.cost.replies import read_reply
 
 _RAW_HEADER = "X-Stainless-Raw-Response"
 _BODY_HEADERS = ("content-encoding", "content-length")
@@ -30,26 +24,35 @@ class ClientCall(ModelCall):
 
     subject: Any
 
-    def __init__(self, api: Api, plan: Plan, client: Any, name: str) -> None:
+    def __init__(self, api: Api, plan: Plan, client: Any, body: Any, name: str = "unknown") -> None:
         self.api, self.settings = api, Settings.of(client)
+        self.is_async = isinstance(client, api.async_client)
         if self.settings.url[0] is not client.base_url:
             self.settings.url = client.base_url, str(client.base_url)
-        super().__init__(plan, client, name, None, None, {}, url=self.settings.url[1])
-        ctx, outer = self.ctx, self.ctx.parent
-        self._is_wrapped = own_plan(client) is not None
+        name, url = str(body.get("model") or name), self.settings.url[1]
+        super().__init__(plan, client, name, None, None, body, url=url)
+        ctx, outer, is_wrapped = self.ctx, self.ctx.parent, own_plan(client) is not None
         #: The model call that this client only sends: a decorated function's, or a framework's.
-        self._sends_for = None if self._is_wrapped or not outer or outer.layer != "model" else outer
+        self._sends_for = None if is_wrapped or not outer or outer.layer != "model" else outer
         senders = getattr(self._sends_for, "provider", None)
         named = self.settings.provider, api.cloud_of(client), ctx.provider, senders, api.maker
         ctx.provider = next(each for each in named if each and each != "unknown")
-        if not self._is_wrapped:
+        if not is_wrapped:
             self.mark_unwrapped()
 
-    def refuse_use(self, *seams: Seam, middleware: Any = None) -> None:
+
+class OpaqueCall(ClientCall):
+    """A request that is sent as it is, and charged for whatever its reply says."""
+
+    def __init__(self, api: Api, plan: Plan, client: Any, gap: Seam, body: Any) -> None:
+        pairs = body.items() if isinstance(body, dict) else ()
+        shown = {name: value for name, value in pairs if type(value) in (str, int)}
+        super().__init__(api, plan, client, shown, gap.name)
+        outer = self.ctx.parent
+        own = "speech" if gap.name == "audio" and "input" in shown else gap.name
+        self.ctx.operation = outer.operation if outer and outer.layer == "model" else own
         if self._sends_for is None:
-            every, name = self.middleware, self.ctx.name
-            binding = [one for one in every if self._is_wrapped or one.for_library_call(name)]
-            super().refuse_use(*seams, middleware=binding)
+            self.accept_or_refuse(gap)
 
 
 class WholeCall(ClientCall):
@@ -73,20 +76,19 @@ class WholeCall(ClientCall):
         given = {**options.json_data, **options.extra_json} if options.extra_json else None
         pairs = (given or options.json_data).items()
         body = {name: value for name, value in pairs if type(value) not in api.absent}
-        super().__init__(api, plan, client, str(body.get("model") or "unknown"))
+        super().__init__(api, plan, client, body)
         self._request, self.endpoint = request, endpoint
         self.cast_to, self.options, self.how = cast_to, options, how
-        self.is_async = isinstance(client, api.async_client)
         #: Set under `with_raw_response` and `with_streaming_response`.
         self.raw = options.headers.get(_RAW_HEADER) if options.headers else None
-        #: A framework's adapter has judged this request, and decided whether to ask for usage.
-        self.is_judged = self._sends_for is not None and ModelCall.current() is not None
+        judged = self._sends_for and ModelCall.current()
+        self.asks_usage = self.settings.asks_usage and (not judged or judged.asks_usage)
         self.ctx.operation = endpoint.operation
-        if not self.is_judged and (self.middleware or self.plan.captures):
+        if not judged and (self.middleware or self.plan.captures):
             _unroll_generators(body, options)
             if any("rewrite" in one.needs_at("model") for one in self.applying()):
                 body = _copied(api.plain(body))
-            self.refuse_gaps(api.gaps(body, options.headers or {}))
+            self.check_tools(api.gaps(body, options.headers or {}))
         self.ctx.messages, self.ctx.options = body.pop(endpoint.input, None), body
 
     def start(self) -> Any:

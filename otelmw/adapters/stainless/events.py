@@ -1,7 +1,5 @@
 """The body of a streamed response, for callers that read bytes and not chunks."""
 
-from __future__ import annotations
-
 from collections.abc import AsyncIterator, Iterator
 from datetime import timedelta
 from typing import Any

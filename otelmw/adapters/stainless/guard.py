@@ -1,18 +1,16 @@
 """Serves a client's entry points: tells a model call from any other request, and opens it."""
 
-from __future__ import annotations
-
+import sys
 from time import monotonic
 from typing import Any
 
 import httpx2
 
-from otelmw.adapters.base.entry import bind, own_plan
+from otelmw.adapters.base import Plan, bind, own_plan
 from otelmw.adapters.stainless.api import UNTYPED, Api, Endpoint, Settings
-from otelmw.adapters.stainless.call import ClientCall, WholeCall
+from otelmw.adapters.stainless.call import ClientCall, OpaqueCall, WholeCall
 from otelmw.adapters.stainless.streamed import StreamedCall
 from otelmw.core import waiting
-from otelmw.core.plan import Plan
 from otelmw.core.scope import current
 
 # The deadline must strike first, so that the caller gets `TimedOut` and not the client's error.
@@ -48,9 +46,10 @@ def request(
             kind = StreamedCall if how.get("stream") else WholeCall
             return kind(api, plan, client, send, route, cast_to, options, how).start()
         route = UNTYPED
-    if route is not None:
-        ClientCall(api, plan, client, route.name).refuse_use(route)
-    return send(cast_to, options, **how)
+    if route is None:
+        return send(cast_to, options, **how)
+    call = OpaqueCall(api, plan, client, route, options.json_data)
+    return (call.acall if call.is_async else call.call)(lambda ctx: send(cast_to, options, **how))
 
 
 def before_attempt(plan: Plan, client: Any, prepare: Any, /, options: Any) -> Any:
@@ -63,6 +62,12 @@ def before_attempt(plan: Plan, client: Any, prepare: Any, /, options: Any) -> An
         timeout = options.timeout if is_given else client.timeout
         options.timeout = _at_most(timeout, left + _GRACE_SECONDS)
     return prepare(options)
+
+
+def before_retry(plan: Plan, client: Any, sleep: Any, /, **retry: Any) -> Any:
+    if (call := ClientCall.current()) and retry.get("response") is None:
+        call.note_lost_request(sys.exception())
+    return sleep(**retry)
 
 
 def _at_most(timeout: Any, seconds: float) -> httpx2.Timeout:

@@ -4,38 +4,45 @@ The caller gets the client's own stream type over a response of ours, so chunks,
 way of closing all go through the pipeline's stream. The real response stays out of its reach.
 """
 
-from __future__ import annotations
-
 import copy
+import re
 import weakref
 from collections.abc import AsyncIterator, Iterator
 from contextlib import aclosing
+from time import monotonic
 from typing import Any
 
 import httpx2
 
+from otelmw.adapters.base import ModelContext
 from otelmw.adapters.stainless.call import WholeCall
 from otelmw.adapters.stainless.events import Body, Events
 from otelmw.core import onion
 from otelmw.core.async_stream import AsyncStream
-from otelmw.core.context import ModelContext
+from otelmw.core.statuses import http_status
 from otelmw.core.sync_stream import Stream
 from otelmw.cost.counts import fields
 
-_BAD_REQUEST = (400, 422)
+_COMPLAINTS = (400, 403, 404, 405, 406, 412, 415, 417, 422, 501)
+_NAMES_OPTION = re.compile("stream.?options|include.?usage", re.IGNORECASE).search
+_OBJECTION_SECONDS = 600
+_MAX_MODELS = 256
 
 
 class StreamedCall(WholeCall):
     """The pipeline's stream refers to this, so this never keeps what the caller is given."""
 
     _source: Any = None
+    _is_objected = False
     _given: weakref.ref[httpx2.Response] | None = None
 
     def start(self) -> Any:
         self._events = Events(self, self.api.error, self.endpoint.is_completions)
         if self.is_async:
             return self._start_async()
-        chunks = self.stream(lambda ctx: onion.finish_sync(self._open(ctx)), close=self._close)
+        chunks = self.stream(
+            lambda ctx: onion.finish_sync(self._open(ctx)), close=self._close, plain=True
+        )
         return onion.finish_sync(self._hand_over(chunks.start()))
 
     async def _start_async(self) -> Any:
@@ -52,35 +59,58 @@ class StreamedCall(WholeCall):
 
     async def _send_asking_usage(self, ctx: ModelContext) -> tuple[Any, bool]:
         """The client's answer, and whether it will hold a chunk that the caller did not ask for."""
-        given = ctx.options.get("stream_options") or {}
-        asks = self.endpoint.is_completions and self.settings.asks_usage and not self.is_judged
-        if not asks or given.get("include_usage"):
-            return await self.done(self.send(ctx)), False
-        try:
-            asking = {**given, "include_usage": True}
-            return await self.done(self.send(ctx, stream_options=asking)), True
-        except self.api.error as error:
-            if not _rejects_asking(error):
-                raise
+        given, known = ctx.options.get("stream_options") or {}, self.settings.asks_after
+        asks = self.endpoint.is_completions and self.asks_usage and not self._is_objected
+        if asks and not given.get("include_usage") and known.get(ctx.name, 0) <= monotonic():
+            try:
+                asking = {**given, "include_usage": True}
+                return await self.done(self.send(ctx, stream_options=asking)), True
+            except self.api.error as error:
+                self._raise_unless_objection(error)
         sent = await self.done(self.send(ctx))
-        self.settings.asks_usage = False
+        if self._is_objected:
+            self._note_answer(monotonic() + _OBJECTION_SECONDS)
         return sent, False
 
-    def _hiding(self, source: Any) -> Iterator[Any]:
-        for chunk in source._iterator:
-            if getattr(chunk, "choices", None) or not self._takes_usage(chunk):
-                yield chunk
+    def _raise_unless_objection(self, error: Exception) -> None:
+        """Any complaint about the request may be one. To send it again without will tell."""
+        may_be = (
+            http_status(error) in _COMPLAINTS and self.settings.asks_after.get(self.ctx.name) != 0
+        )
+        if self.is_released or not (may_be or _NAMES_OPTION(str(error))):
+            raise error
+        self._is_objected = True
 
-    async def _hiding_async(self, source: Any) -> AsyncIterator[Any]:
-        async with aclosing(source._iterator) as chunks:
-            async for chunk in chunks:
+    def _note_answer(self, asks_after: float) -> None:
+        if len(known := self.settings.asks_after) >= _MAX_MODELS:
+            known.clear()
+        known[self.ctx.name] = asks_after
+
+    def _hiding(self, source: Any) -> Iterator[Any]:
+        try:
+            for chunk in source._iterator:
                 if getattr(chunk, "choices", None) or not self._takes_usage(chunk):
                     yield chunk
+        except self.api.error as error:  # some servers object in the stream's first event
+            self._raise_unless_objection(error)
+            yield from onion.finish_sync(self._open(self.ctx))
+
+    async def _hiding_async(self, source: Any) -> AsyncIterator[Any]:
+        try:
+            async with aclosing(source._iterator) as chunks:
+                async for chunk in chunks:
+                    if getattr(chunk, "choices", None) or not self._takes_usage(chunk):
+                        yield chunk
+        except self.api.error as error:
+            self._raise_unless_objection(error)
+            async for chunk in await self._open(self.ctx):
+                yield chunk
 
     def _takes_usage(self, chunk: Any) -> bool:
         if fields(chunk).get("usage") is None:
             return False
         self.reader.feed(chunk)
+        self._note_answer(0)
         self._events.drop_last()
         return True
 
@@ -115,8 +145,3 @@ class StreamedCall(WholeCall):
     async def _close_async(self) -> None:
         if (closing := self._close()) is not None:
             await closing
-
-
-def _rejects_asking(error: Exception) -> bool:
-    is_bad_request = getattr(error, "status_code", None) in _BAD_REQUEST
-    return is_bad_request and ("stream_options" in str(error) or "include_usage" in str(error))

@@ -9,9 +9,7 @@ turns any exception from a tool into a result, so a signal waits on the run unti
 
 from typing import Any
 
-from otelmw.adapters.base.entry import EntryPoint, own_plan
-from otelmw.core.plan import Plan
-from otelmw.telemetry.twins import Twins
+from otelmw.adapters.base import EntryPoint, Plan, Twins, own_plan
 
 
 def _agents_plan(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Plan | None:

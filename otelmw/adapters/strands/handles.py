@@ -4,8 +4,6 @@ Events carry the whole `invocation_state`, with the model and its key. A result'
 messages of every earlier run.
 """
 
-from __future__ import annotations
-
 import copy
 from collections.abc import Callable
 from typing import Any

@@ -1,7 +1,5 @@
 """The model layer. Strands always streams."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import AsyncGenerator, Callable
 from types import MethodType
@@ -10,14 +8,12 @@ from typing import Any
 from strands.retry import RetryDecision
 from strands.types.content import split_system_prompt
 
-from otelmw.adapters.base.models import ModelCall, reported_usage
+from otelmw.adapters.base import ModelCall, ModelContext, Plan
 from otelmw.adapters.strands import settings
 from otelmw.adapters.strands.relay import Emit, relay
 from otelmw.adapters.strands.runs import Run
-from otelmw.core.context import ModelContext
-from otelmw.core.plan import Plan
 from otelmw.core.signals import Signal
-from otelmw.core.usage import Usage
+from otelmw.cost.digests import converse_usage
 
 _LEAD_SECONDS = 0.002
 
@@ -72,7 +68,7 @@ class _Call(ModelCall):
         options.update(tools=keywords.get("tool_specs") or [], instructions=self._instructions)
         name, url = settings.model_name(config), settings.url_of(model, provider)
         super().__init__(plan, model, name, provider, messages, options, url=url, run=Run.current())
-        self.refuse_gaps(settings.hosted_tools(config, self.ctx.agent))
+        self.check_tools(settings.hosted_tools(config, self.ctx.agent))
 
     def _prepare(self) -> tuple[Callable[..., Any], dict[str, Any]]:
         """The method and its keywords, for the call as middleware has left it."""
@@ -130,7 +126,7 @@ class _Call(ModelCall):
     async def summarize(self, ctx: ModelContext) -> Any:
         method, keywords = self._prepare()
         summary = await method(ctx.messages, **keywords)
-        ctx.usage = self._usage(summary.usage or {})
+        ctx.usage = converse_usage(summary.usage or {})
         return summary
 
     def _note(self, chunk: Any) -> None:
@@ -139,13 +135,4 @@ class _Call(ModelCall):
         elif "messageStop" in chunk:
             self.ctx.finish_reasons = (chunk["messageStop"]["stopReason"],)
         elif "metadata" in chunk:
-            self.ctx.usage = self._usage(chunk["metadata"].get("usage", {}))
-
-    def _usage(self, counts: Any) -> Usage | None:
-        given, output = counts.get("inputTokens") or 0, counts.get("outputTokens") or 0
-        read = counts.get("cacheReadInputTokens") or 0
-        written = counts.get("cacheWriteInputTokens") or 0
-        # OpenAI counts cached tokens as input, and Anthropic and Bedrock apart. The total tells.
-        if given + output != counts.get("totalTokens"):
-            given += read + written
-        return reported_usage(given, output, read, written)
+            self.ctx.usage = converse_usage(chunk["metadata"].get("usage", {}))

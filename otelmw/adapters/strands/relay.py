@@ -1,7 +1,5 @@
 """The host takes events from a generator, while a pipeline awaits the call that makes them."""
 
-from __future__ import annotations
-
 import asyncio
 from collections import deque
 from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine, Iterable

@@ -14,13 +14,10 @@ from strands.multiagent.base import NodeResult
 from strands.telemetry import EventLoopMetrics
 from strands.types.exceptions import EventLoopException
 
-from otelmw.adapters.base.endings import CANCELLED, PAUSED, Ending
-from otelmw.adapters.base.runs import RunCall
+from otelmw.adapters.base import CANCELLED, PAUSED, AgentContext, Ending, Plan, RunCall
 from otelmw.adapters.strands import wrapping
 from otelmw.adapters.strands.handles import sealed, unsealed
 from otelmw.core.async_stream import AsyncStream
-from otelmw.core.context import AgentContext
-from otelmw.core.plan import Plan
 from otelmw.core.signals import Pause
 
 # By an agent's stop reason, or the status of a swarm or graph.

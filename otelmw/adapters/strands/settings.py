@@ -1,14 +1,11 @@
 """Reads a model's configuration, which each provider's class lays out in its own way."""
 
-from __future__ import annotations
-
 import copy
 import os
 from collections.abc import Mapping
 from typing import Any
 
-from otelmw.adapters.base.coverage import Seam, hosted_name, hosted_tool
-from otelmw.adapters.base.models import ModelCall
+from otelmw.adapters.base import ModelCall, Seam, hosted_name, hosted_tool
 
 Config = Mapping[str, Any]
 
@@ -67,13 +64,14 @@ def with_options(model: Any, options: dict[str, Any]) -> Any:
         raise TypeError(f"cannot change the options of {type(model).__name__}: it has no `config`")
     changes = {name: options.get(name) for name in before | options}
     changes = {name: value for name, value in changes.items() if value != before.get(name)}
+    named = {"model_id": changes.pop("model")} if "model" in changes else {}
     if "params" in config or provider_of(model) in _TAKE_PARAMS:
         params = {**(config.get("params") or {}), **changes}
         changes = {name: value for name, value in changes.items() if name in config}
         changes["params"] = {name: value for name, value in params.items() if value is not None}
     changed = copy.copy(model)
     changed.config = copy.copy(model.config)
-    changed.update_config(**changes)
+    changed.update_config(**changes, **named)
     return changed
 
 

@@ -14,13 +14,11 @@ from strands.interrupt import InterruptException
 from strands.middleware import ExecuteToolContext, ExecuteToolStage, ToolResultEvent
 from strands.tools.decorator import DecoratedFunctionTool
 
-from otelmw.adapters.base.endings import CANCELLED, STOPPED, Ending, answered
-from otelmw.adapters.base.tools import ToolCall, record_unknown
+from otelmw.adapters import base
+from otelmw.adapters.base import Ending, Plan, ToolCall, ToolContext
 from otelmw.adapters.strands import wrapping
 from otelmw.adapters.strands.relay import Emit, relay
 from otelmw.adapters.strands.runs import Run
-from otelmw.core.context import ToolContext
-from otelmw.core.plan import Plan
 from otelmw.core.signals import Abort, Pause
 
 
@@ -39,7 +37,7 @@ def _guarded(plan: Plan, context: ExecuteToolContext) -> ExecuteToolContext:
             return context  # it is recorded as it ends, and agent policies judge its target
         run.take(call_id)
     if tool is None:
-        record_unknown(plan, context.tool_use["name"], call_id)
+        base.record_unknown(plan, context.tool_use["name"], call_id)
     elif tool.tool_type != "structured_output":  # which is the model's answer, and no tool
         return context.replace(tool=_StandIn(_ToolCall(plan, context)))  # type: ignore[arg-type]
     return context
@@ -68,13 +66,13 @@ def _tool_ended(plan: Plan, run: Run | None, event: AfterToolCallEvent[Any]) -> 
     if name in wrapping.tools(event.agent):
         is_open = run is not None and run.take(call_id) is not None
         if is_open or event.cancel_message is not None:
-            ending = answered(is_error=event.result["status"] != "success")
+            ending = base.answered(is_error=event.result["status"] != "success")
             call = ToolCall(plan, name, event.tool_use.get("input"), call_id=call_id)
             call.record(*ending if event.cancel_message is None else _stop(event.agent))
 
 
 def _stop(agent: Any) -> Ending:
-    return CANCELLED if agent.cancel_signal.is_set() else STOPPED
+    return base.CANCELLED if agent.cancel_signal.is_set() else base.STOPPED
 
 
 class _StandIn:

@@ -1,7 +1,5 @@
 """What `wrap` takes, the agents inside it, and what middleware can do at each."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -10,12 +8,9 @@ from strands.models import Model
 from strands.multiagent import MultiAgentBase, Swarm
 from strands.plugins import Plugin
 
-from otelmw.adapters.base.coverage import ANY_NAME, CALLS, Seam, adopt, out_of_reach
-from otelmw.adapters.base.entry import bind
-from otelmw.adapters.base.runs import reachable
+from otelmw.adapters import base
+from otelmw.adapters.base import Plan, Schema, Seam
 from otelmw.adapters.strands import settings
-from otelmw.core.context import Schema
-from otelmw.core.plan import Plan
 
 
 def supports(target: object) -> bool:
@@ -23,8 +18,8 @@ def supports(target: object) -> bool:
 
 
 def wrap(target: Any, plan: Plan) -> Any:
-    for member in filter(supports, reachable(target, _inside)):
-        bind(member, plan)
+    for member in filter(supports, base.reachable(target, _inside)):
+        base.bind(member, plan)
     return target
 
 
@@ -43,7 +38,7 @@ class _Plugin(Plugin):
         return f"otelmw:{id(self):x}"  # an agent takes one plugin of each name
 
     def init_agent(self, agent: Agent) -> None:
-        adopt(self._plan, list(seams(agent)))
+        base.adopt(self._plan, list(seams(agent)))
         wrap(agent, self._plan)
 
 
@@ -74,13 +69,13 @@ def name_of(member: object) -> str:
 
 
 def seams(root: object) -> Iterator[Seam]:
-    for member in reachable(root, _inside):
+    for member in base.reachable(root, _inside):
         name = name_of(member)
         yield Seam("agent", name)
         if isinstance(member, Agent):
             yield from _models_and_tools(member, name)
         elif not isinstance(member, MultiAgentBase):
-            yield from out_of_reach(f"{type(member).__name__} takes no middleware", CALLS)
+            yield from base.out_of_reach(f"{type(member).__name__} takes no middleware", base.CALLS)
 
 
 def _models_and_tools(agent: Agent, name: str) -> Iterator[Seam]:
@@ -89,7 +84,7 @@ def _models_and_tools(agent: Agent, name: str) -> Iterator[Seam]:
         lambda each: isinstance(each, Model), (agent.model, agent.aux_model, *routed)
     ):
         config = settings.config_of(model)
-        yield Seam("model", settings.model_name(config) or ANY_NAME)
+        yield Seam("model", settings.model_name(config) or base.ANY_NAME)
         yield from settings.hosted_tools(config, name)
     for tool in tools(agent).values():
         if not is_handoff(tool):

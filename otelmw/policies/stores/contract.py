@@ -26,6 +26,8 @@ class Account(NamedTuple):
     spent: int
     held: int
     resets_in: float | None
+    #: The part of `held` that stands for worst cases.
+    padding: int = 0
 
 
 class Windows(Protocol):
@@ -42,9 +44,12 @@ class Ledger(Protocol):
     """What is spent, and what is held for calls in flight."""
 
     def reserve(
-        self, ctx: Context, key: Key, amount: int, cap: int, force: bool
+        self, ctx: Context, key: Key, amount: int, cap: int, force: bool, worst: int = 0
     ) -> tuple[Future[Account | None] | Account | None, Any]:
-        """Hold `amount` if it fits or is forced. Gives the account unless it fits, and a hold."""
+        """Hold `amount` if it fits or is forced. Gives the account unless it fits, and a hold.
+
+        Of the calls whose `worst` case is more, one at a time may overdraw. The rest hold `worst`.
+        """
 
     def settle(self, hold: Any, cost: int) -> Future[None] | None:
         """Free a hold and charge `cost`. It never fails: what cannot be done now is done later."""

@@ -75,48 +75,67 @@ class MemoryLedger:
         self._max_keys = max_keys
         self._spent: dict[Key, int] = {}
         self._held: dict[Key, int] = {}
+        self._padding: dict[Key, int] = {}
+        self._may_overdraw: set[Key] = set()
         self._ends = inf if period is None else 0.0
 
     def reserve(
-        self, ctx: object, key: Key, amount: int, cap: int, force: bool
+        self, ctx: object, key: Key, amount: int, cap: int, force: bool, worst: int = 0
     ) -> tuple[Future[Account | None] | Account | None, Any]:
         with shared_lock:
             if time() >= self._ends:
                 self._start_period()
-            spent = self._spent.get(key)
-            if spent is None:
-                if len(self._spent) >= self._max_keys:
-                    return _full(self._max_keys), None
-                spent = self._spent[key] = 0
-            short = self.read(key) if spent + self._held.get(key, 0) + amount > cap else None
+            spent, held = self._spent.get(key, 0), self._held.get(key, 0)
+            # A free call takes no room, unless it is given a cost as it runs.
+            if not (spent or held) and len(self._spent) >= self._max_keys * (1 if amount else 2):
+                return _full(self._max_keys), None
+            overdraws = worst > amount and key not in self._may_overdraw
+            padding = worst - amount if worst > amount and not overdraws else 0
+            short = self.read(key) if spent + held + amount + padding > cap else None
             if short and not force:
                 return short, None
-            if amount:
-                self._held[key] = self._held.get(key, 0) + amount
-            return short, (key, amount)
+            if amount or padding:
+                self._spent.setdefault(key, 0)
+                self._held[key] = held + amount + padding
+            if overdraws:
+                self._may_overdraw.add(key)
+            elif padding:
+                _add(self._padding, key, padding)
+            return short, (key, amount + padding, padding, overdraws)
 
-    def settle(self, hold: tuple[Key, int] | None, cost: int) -> None:
-        if hold is None or not (cost or hold[1]):
+    def settle(self, hold: tuple[Key, int, int, bool], cost: int) -> None:
+        key, held, padding, overdraws = hold
+        if not (cost or held or overdraws):
             return
-        key, amount = hold
         with shared_lock:
             if time() >= self._ends:
                 self._start_period()
-            self._spent[key] = self._spent.get(key, 0) + cost
-            if amount and (others := self._held.pop(key) - amount):
-                self._held[key] = others
+            _add(self._held, key, -held)
+            if overdraws:
+                self._may_overdraw.discard(key)
+            elif padding:
+                _add(self._padding, key, -padding)
+            if cost or key not in self._held:
+                _add(self._spent, key, cost)
 
     def read(self, key: Key) -> Account:
         with shared_lock:
             if (now := time()) >= self._ends:
                 self._start_period()
             resets_in = None if self._period is None else self._ends - now
-            return Account(self._spent.get(key, 0), self._held.get(key, 0), resets_in)
+            padding = self._padding.get(key, 0)
+            return Account(self._spent.get(key, 0), self._held.get(key, 0), resets_in, padding)
 
     def _start_period(self) -> None:
         """Holds carry over: a call is charged to the period in which it ends."""
         self._spent = {}
         self._ends = period_end(self._period, time())
+
+
+def _add(amounts: dict[Key, int], key: Key, change: int) -> None:
+    """An amount of zero takes no room."""
+    if total := amounts.pop(key, 0) + change:
+        amounts[key] = total
 
 
 def period_end(period: Period | None, now: float) -> float:

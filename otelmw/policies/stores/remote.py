@@ -27,6 +27,8 @@ class _Claim(NamedTuple):
     command: Command
     #: The call's `state`, or None if a policy further out counts the call under this key.
     state: dict[object, Any] | None
+    #: The name of the hold for its worst case, which it may or may not have been given.
+    padding: str = ""
 
 
 class _Remote:
@@ -80,32 +82,35 @@ class RedisLedger(_Remote):
         self._life = ceil(hold_seconds * 1000)
 
     def reserve(
-        self, ctx: Context, key: Key, amount: int, cap: int, force: bool
+        self, ctx: Context, key: Key, amount: int, cap: int, force: bool, worst: int = 0
     ) -> tuple[Future[Account | None], Any]:
         account, link = self._key(key), self._server.link
         state = self._enter(ctx, account)
         amount = 0 if state is None else min(amount, 2 * _MAX_CAP)
-        hold, keys = f"{amount}:{new_correlation_id()}", _keys(account)
+        call, keys = new_correlation_id(), _keys(account)
+        hold, rest = f"{amount}:{call}", 0 if state is None else min(worst, 2 * _MAX_CAP) - amount
+        padding = f"{rest}:{call}+" if rest > 0 else ""
 
         def decode(reply: Any) -> Account | None:
             command.may_apply = force or not reply
-            if amount and command.may_apply:
-                renew = ("EVAL", scripts.RENEW, 3, *keys, hold, self._life)
+            if (amount or padding) and command.may_apply:
+                renew: Words = ("EVAL", scripts.RENEW, 4, *keys, hold, self._life, padding)
                 link.keep_sending(hold, renew, every=self._life / 3000)
             return _account(reply) if reply else None
 
-        asked = (self._period, hold, self._life, amount, min(cap, _MAX_CAP), int(force))
-        command = Command(("EVAL", scripts.RESERVE, 3, *keys, *asked), decode)
-        return link.send(command), _Claim(account, hold, command, state)
+        asked = (self._period, hold, self._life, amount, min(cap, _MAX_CAP), int(force), padding)
+        command = Command(("EVAL", scripts.RESERVE, 4, *keys, *asked), decode)
+        return link.send(command), _Claim(account, hold, command, state, padding)
 
     def settle(self, hold: _Claim, cost: int) -> Future[None] | None:
         if not self._leave(hold):
             return None
-        holds_nothing = hold.id.startswith("0:") or not hold.command.may_apply
-        if holds_nothing and not cost:
+        is_empty = hold.id.startswith("0:") and not hold.padding
+        if (is_empty or not hold.command.may_apply) and not cost:
             return None
         keys = (*_keys(hold.key), f"{hold.key}:receipt:{hold.id}")
-        words = ("EVAL", scripts.SETTLE, 4, *keys, self._period, hold.id, min(cost, 2 * _MAX_CAP))
+        given = self._period, hold.id, min(cost, 2 * _MAX_CAP), hold.padding
+        words = ("EVAL", scripts.SETTLE, 5, *keys, *given)
         settled = self._server.link.send(Command(words, owed=True, ends=hold.id))
         # A call that has waited on a broken store once does not wait again.
         return (
@@ -114,14 +119,15 @@ class RedisLedger(_Remote):
 
     def read(self, key: Key) -> Future[Account]:
         # Nothing fits a cap of -1, so the account is given.
-        words = ("EVAL", scripts.RESERVE, 3, *_keys(self._key(key)), self._period, "", 0, 0, -1, 0)
+        asked = self._period, "", 0, 0, -1, 0, ""
+        words = ("EVAL", scripts.RESERVE, 4, *_keys(self._key(key)), *asked)
         return self._server.link.send(Command(words, _account))
 
 
-def _keys(account: str) -> tuple[str, str, str]:
-    return f"{account}:spent", f"{account}:held", f"{account}:holds"
+def _keys(account: str) -> tuple[str, ...]:
+    return f"{account}:spent", f"{account}:held", f"{account}:holds", f"{account}:open"
 
 
 def _account(reply: list[Any]) -> Account:
-    spent, held, resets_in = reply
-    return Account(int(spent), int(held), float(resets_in))
+    spent, held, resets_in, padding = reply
+    return Account(int(spent), int(held), float(resets_in), int(padding))

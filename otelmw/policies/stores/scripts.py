@@ -40,7 +40,8 @@ local function period_end(period, second)
 end
 """
 
-# KEYS: spent, held, holds. A hold is named "<amount>:<id>", and its score is when it expires.
+# KEYS: spent, held, holds, open. A hold is named "<amount>:<id>", and its score is when it expires.
+# The padding for a worst case is a second hold, whose name ends in "+".
 _HOLDS = """
 local function free(hold)
   if redis.call('ZREM', KEYS[3], hold) == 0 then return end
@@ -60,26 +61,46 @@ local function keep(hold, life)
 end
 """
 
-# ARGV: period, hold, its life in milliseconds, amount, cap, 1 to hold even what does not fit.
-# Returns nothing if the amount fits, or else spent, held and the seconds left of the period.
+# ARGV: period, hold, its life in milliseconds, amount, cap, 1 to hold even what does not fit, and
+# the padding's hold or "". Returns nothing if it fits, or else spent, held, the seconds left of the
+# period and the padding in what is held.
 RESERVE = f"""{_CLOCK}{PERIOD_END}{_HOLDS}
 for _, hold in ipairs(redis.call('ZRANGEBYSCORE', KEYS[3], 0, now)) do free(hold) end
 local spent, held = redis.call('GET', KEYS[1]) or '0', redis.call('GET', KEYS[2]) or '0'
-local fits = spent + held + ARGV[4] <= tonumber(ARGV[5])
-if ARGV[4] ~= '0' and (fits or ARGV[6] == '1') then keep(ARGV[2], ARGV[3]) end
-if not fits then return {{spent, held, period_end(ARGV[1], tonumber(clock[1])) - clock[1]}} end
+local first = ARGV[7] ~= '' and redis.call('GET', KEYS[4])
+local pads = first and redis.call('ZSCORE', KEYS[3], first)
+local needed = ARGV[4] + (pads and string.match(ARGV[7], '%d+') or 0)
+local fits = spent + held + needed <= tonumber(ARGV[5])
+if (ARGV[4] ~= '0' or ARGV[7] ~= '') and (fits or ARGV[6] == '1') then
+  keep(ARGV[2], ARGV[3])
+  if pads then keep(ARGV[7], ARGV[3])
+  elseif ARGV[7] ~= '' then redis.call('SET', KEYS[4], ARGV[2], 'EX', 86400) end
+end
+if fits then return end
+local padding = 0
+for _, hold in ipairs(redis.call('ZRANGE', KEYS[3], 0, -1)) do
+  padding = padding + (string.match(hold, '^(%d+):.*%+$') or 0)
+end
+return {{spent, held, period_end(ARGV[1], tonumber(clock[1])) - clock[1], padding}}
 """
 
-# ARGV: hold, its life in milliseconds. A hold that the server has lost is made again.
-RENEW = f"{_CLOCK}{_HOLDS}keep(ARGV[1], ARGV[2])"
+# ARGV: hold, its life in milliseconds, its padding. A hold that the server has lost is made again.
+RENEW = f"""{_CLOCK}{_HOLDS}
+keep(ARGV[1], ARGV[2])
+if redis.call('ZSCORE', KEYS[3], ARGV[3]) then keep(ARGV[3], ARGV[2]) end
+"""
 
-# KEYS[4]: the receipt, which makes a repeat harmless. ARGV: period, hold, cost.
+# KEYS[5]: the receipt, which makes a repeat harmless. ARGV: period, hold, cost, the hold's padding.
 # The total stops short of overflowing 64 bits.
 SETTLE = f"""{_CLOCK}{PERIOD_END}{_HOLDS}
-if ARGV[3] ~= '0' and redis.call('SET', KEYS[4], 1, 'NX', 'EX', 900) then
+if ARGV[3] ~= '0' and redis.call('SET', KEYS[5], 1, 'NX', 'EX', 900) then
   local spent = tonumber(redis.call('GET', KEYS[1]) or 0)
   if spent < 4e18 then redis.call('INCRBY', KEYS[1], ARGV[3]) end
   redis.call('EXPIREAT', KEYS[1], period_end(ARGV[1], tonumber(clock[1])))
 end
 free(ARGV[2])
+if ARGV[4] ~= '' then
+  free(ARGV[4])
+  if redis.call('GET', KEYS[4]) == ARGV[2] then redis.call('DEL', KEYS[4]) end
+end
 """

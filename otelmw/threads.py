@@ -1,7 +1,5 @@
 """Carries a guarded call into the jobs of thread pools, and its pipeline into bare threads."""
 
-from __future__ import annotations
-
 import functools
 import threading
 from collections.abc import Callable
@@ -19,6 +17,7 @@ from otelmw.core.scope import CURRENT, ENCLOSING, lease, placed
 _POOL_METHODS = ("apply_async", "imap", "imap_unordered", "map", "map_async", "starmap")
 
 
+@functools.cache
 def install() -> None:
     patch(threading.Thread, "start", _start)
     patch(ThreadPoolExecutor, "submit", _submit)
