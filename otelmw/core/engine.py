@@ -84,6 +84,8 @@ class EngineState:
     reply: Reply | None = None
     #: How many requests of this attempt its client has given up on.
     lost = 0
+    #: What budgets hold for the attempt that is under way.
+    claims: tuple[Any, ...] = ()
     #: How many requests have no price, or only part of one.
     unpriced = 0
 

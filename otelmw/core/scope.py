@@ -31,7 +31,7 @@ class Lease:
 
     def plan(self) -> Plan | None:
         root = self._root()
-        return _process if root is None or root._engine.ended else self._plan
+        return process if root is None or root._engine.ended else self._plan
 
 
 Enclosing = Plan | Exempt | Lease | None
@@ -40,7 +40,8 @@ EXEMPT = Exempt()
 CURRENT: ContextVar[Context | None] = ContextVar("otelmw.call", default=None)
 ENCLOSING: ContextVar[Enclosing] = ContextVar("otelmw.enclosing", default=None)
 
-_process: Plan | None = None
+#: The plan of `instrument`.
+process: Plan | None = None
 
 
 def in_force(own: Plan | None = None) -> Plan | None:
@@ -50,7 +51,7 @@ def in_force(own: Plan | None = None) -> Plan | None:
     """
     around = ENCLOSING.get()
     if around is None:
-        around = _process
+        around = process
     elif not isinstance(around, Plan):
         around = around.plan()
     if own is None or own is around:
@@ -60,8 +61,8 @@ def in_force(own: Plan | None = None) -> Plan | None:
 
 def guard_process(plan: Plan | None) -> None:
     """Put `plan` in force outside any call, inside what is there already. None removes all."""
-    global _process
-    _process = plan if plan is None or _process is None else joined(_process, plan)
+    global process
+    process = plan if plan is None or process is None else joined(process, plan)
 
 
 def current() -> Context | None:

@@ -124,32 +124,44 @@ class Pricing:
 
     def _price(self, ctx: ModelContext, usage: Usage, reply: Reply) -> None:
         """The user's own price comes first, then the cost that is stated, then the catalogue."""
-        provider, served, book = ctx.provider, ctx.response_model, self._book
-        is_stated = reply.cost is not None and not book.has_own(ctx.name, served)
-        if served or is_stated:
+        served, tier = ctx.response_model, ctx.options.get("service_tier")
+        cost = self._book.cost(ctx.provider, ctx.name, usage, served, tier)
+        is_stated = reply.cost is not None and not self._book.has_own(ctx.name, served)
+        has_fee = reply.has_unknown_fee or ctx.options.get("web_search_options") is not None
+        if is_stated and cost is None:
+            served = _STATES_COST
+        if served is not None and (cost is None or served != ctx.name):
             if len(self._served) >= _MAX_DECLARED:
                 self._served.clear()
-            self._served[ctx._engine.server, ctx.name] = served or _STATES_COST
+            self._served[ctx._engine.server, ctx.name] = served
         if is_stated:
             ctx.cost, ctx.unpriced = reply.cost, None
-            if book.cost(provider, ctx.name, usage, served) is None:
-                self._served[ctx._engine.server, ctx.name] = _STATES_COST
-            return
-        tier = ctx.options.get("service_tier")
-        has_fee = reply.has_unknown_fee or ctx.options.get("web_search_options") is not None
-        total, ctx.unpriced = 0.0, "unknown_fee" if has_fee else None
-        for model, part in reply.parts or ((None, usage),):
-            names = (ctx.name, served) if model in (None, served) else (model, None)
-            if (cost := book.cost(provider, names[0], part, names[1], tier)) is None:
-                ctx.unpriced = "unknown_model"
-                continue
-            total += cost
-            for unit in _FEES.intersection(part._units) if part._units and cost else ():
-                if book.cost(provider, names[0], part.without(unit), names[1], tier) == cost:
-                    ctx.unpriced = ctx.unpriced or "unknown_fee"
-        if not (total or usage.total_tokens or book.has_own(ctx.name, served)) and usage._units:
-            ctx.unpriced = "no_usage"  # the model is billed by tokens, and the reply gave none
-        ctx.cost = total if total or not ctx.unpriced else None
+        elif has_fee or reply.parts or usage._units:
+            ctx.unpriced = "unknown_fee" if has_fee else None
+            total = sum(self._price_part(ctx, *part) for part in reply.parts or [(None, usage)])
+            ctx.cost = total if total or not ctx.unpriced else None
+        else:
+            ctx.cost, ctx.unpriced = cost, "unknown_model" if cost is None else None
+
+    def _price_part(self, ctx: ModelContext, model: str | None, usage: Usage) -> float:
+        """What is known of the cost of one part of a bill. `ctx.unpriced` says if that is all."""
+        name, served = ctx.name, ctx.response_model
+        if model is not None and model != served:
+            name, served = model, None
+
+        def cost_of(part: Usage) -> float | None:
+            return self._book.cost(
+                ctx.provider, name, part, served, ctx.options.get("service_tier")
+            )
+
+        if (cost := cost_of(usage)) is None:
+            ctx.unpriced = "unknown_model"
+        elif not self._book.has_own(name, served):  # the catalogue takes no rate for a rate of zero
+            if any(cost_of(usage.without(fee)) == cost for fee in _FEES.intersection(usage.units)):
+                ctx.unpriced = ctx.unpriced or "unknown_fee"
+            elif not (cost or usage.total_tokens):  # it is billed by tokens, and none were counted
+                ctx.unpriced = ctx.unpriced or "no_usage"
+        return cost or 0.0
 
     def _find_listed(self, name: str) -> ToolCost | None:
         key = next((key for globs, key in self._patterns if name in globs), name)

@@ -6,7 +6,7 @@ from otelmw.core.reply import Reply
 from otelmw.cost.counts import Fields, all_fields, fields, read_usage
 from otelmw.cost.extras import EXTRAS, read_extras, read_hosted_tools
 
-_TELLING = frozenset({"choices", "error", "object", "type", "usage"})
+_TELLING = frozenset({"choices", "error", "object", "usage"})
 _SILENT_EVENTS = frozenset({"content_block_start", "content_block_stop", "ping"})
 _RESPONSE_ENDS = ("response.completed", "response.failed", "response.incomplete")
 _RESPONSE_OUTPUT = (".delta", ".done", ".partial_image")
@@ -23,7 +23,7 @@ _OUTPUT_FIELDS = (
 def read_reply(reply: object) -> Reply | None:
     """Read a chat completion, response, embedding or Anthropic message; None for anything else."""
     body = all_fields(reply)
-    if _TELLING.isdisjoint(body):
+    if body.keys().isdisjoint(_TELLING) and body.get("type") != "message":
         return None
     read = _reply(body, body.get("usage"))
     return read if read.usage is not None or _is_reply(body) or _is_error(body) else None

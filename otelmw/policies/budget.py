@@ -114,11 +114,11 @@ class Budget(StoredLimit):
             self.refuse(ctx, unkeyed(self._scope.lacks(key) or self._scope.alone))
             return await call_next()
         cap = self._overrides.get(ctx._engine.request.identity.tenant, self._cap)
-        claim, may_wait = Claim(ledger, key, cap), True
+        claim, may_wait = Claim(self, ledger, key, cap), True
         try:
             await self._reserve(ctx, ctx, claim)
             if claim.bounds is not None:
-                ctx.state.setdefault(self, {})[key] = claim
+                ctx._engine.claims += (claim,)
             await call_next()
         except (asyncio.CancelledError, GeneratorExit):
             may_wait = False
@@ -134,14 +134,14 @@ class Budget(StoredLimit):
     async def judge(self, request: Any) -> None:
         """Reserve again if what will be sent is more than was reserved for, or another model's."""
         ctx, bounds = request, bounds_of(request, rewrapped.outermost(request).name)
-        while self not in ctx.state and ctx._engine.outer is not None:
+        while ctx is not None:
+            for claim in ctx._engine.claims:
+                if claim.budget is self and claim.hold and not bounds.is_within(claim.bounds):
+                    claim.settle(0)
+                    if "model" in self._scope.fields:
+                        claim.key = *claim.key[:-1], bounds.model
+                    await self._reserve(ctx, request, claim)
             ctx = ctx._engine.outer
-        for claim in list(ctx.state.get(self, {}).values()):
-            if claim.hold is not None and not bounds.is_within(claim.bounds):
-                claim.settle(0)
-                if "model" in self._scope.fields:
-                    claim.key = *claim.key[:-1], bounds.model
-                await self._reserve(ctx, request, claim)
 
     async def _reserve(self, ctx: Context, request: Any, claim: Claim) -> None:
         """Hold what the call `ctx` needs to send `request`, or refuse it."""

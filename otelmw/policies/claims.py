@@ -22,8 +22,8 @@ class Claim:
     bounds: Bounds | None = None
     hold: Any = None
 
-    def __init__(self, ledger: Ledger, key: Key, cap: int) -> None:
-        self.ledger, self.key, self.cap = ledger, key, cap
+    def __init__(self, budget: object, ledger: Ledger, key: Key, cap: int) -> None:
+        self.budget, self.ledger, self.key, self.cap = budget, ledger, key, cap
 
     def settle(self, cost: int) -> Future[None] | None:
         """Free the hold, and charge `cost`."""

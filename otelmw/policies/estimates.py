@@ -57,7 +57,7 @@ class Bounds(NamedTuple):
 
 def bounds_of(ctx: ModelContext, model: str) -> Bounds:
     options, hides = ctx.options, ctx._engine.has_hosted_tools
-    choices = _largest(options, _CHOICES) or 1
+    choices = 1 if options.keys().isdisjoint(_CHOICES) else _largest(options, _CHOICES) or 1
     if not _KEPT.isdisjoint(options):
         hides = hides or any(map(options.get, _KEPT))
     if ctx.operation in _WRITES_NOTHING:

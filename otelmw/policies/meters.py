@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 from typing import Any
 
 from otelmw.core.context import Context, ModelContext
@@ -27,11 +26,10 @@ def _usages(ctx: ModelContext, request: Any, bounds: Bounds, allowance: int) -> 
     if not hides_input and bounds.output is not None:
         return [likely]
     window = ctx._engine.plan.pricing.context_window(ctx) or _MAX_INPUT
-    worst = copy.copy(likely)
-    if hides_input:
-        worst.input_tokens += window
-    if bounds.output is None:
-        worst.output_tokens = max(likely.output_tokens, min(window, _MAX_OUTPUT) * bounds.choices)
+    more = min(window, _MAX_OUTPUT) * bounds.choices if bounds.output is None else 0
+    worst = Usage(likely.input_tokens + window * hides_input, max(likely.output_tokens, more))
+    worst.service_tier, worst.speed = likely.service_tier, likely.speed
+    worst.inference_geo = likely.inference_geo
     return [likely, worst]
 
 

@@ -9,19 +9,22 @@ to the plugin manager, then to callbacks, any of which may answer it, and then t
 
 from typing import Any
 
-from otelmw.adapters.base import EntryPoint, Plan, Twins, around, own_plan
+from otelmw.adapters.base import OWN_PLAN, EntryPoint, Plan, Twins, around, own_plan
 
 
 def _agents_plan(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Plan | None:
     """Its parents' too, since a runner starts a turn at whichever agent spoke last."""
     agent, plan = args[0], None
     while agent is not None:
-        agent, plan = vars(agent).get("parent_agent"), around(own_plan(agent), plan)
+        if OWN_PLAN in (fields := agent.__dict__):
+            plan = around(fields[OWN_PLAN], plan)
+        agent = fields.get("parent_agent")
     return plan
 
 
 def _runners_plan(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Plan | None:
-    return around(own_plan(args[0]), own_plan(getattr(args[0], "agent", None)))
+    own, roots = args[0].__dict__.get(OWN_PLAN), own_plan(getattr(args[0], "agent", None))
+    return own if roots is None else around(own, roots)
 
 
 _RUNNER, _AGENT = "google.adk.runners:Runner", "google.adk.agents.base_agent:BaseAgent"

@@ -9,16 +9,17 @@ loop starts. The loop swallows any exception but a `MiddlewareFailure`, which ca
 
 from typing import Any
 
-from otelmw.adapters.base import EntryPoint, Plan, Twins, around, own_plan
+from otelmw.adapters.base import OWN_PLAN, EntryPoint, Plan, Twins, around, own_plan
 
 
 def _agents_plan(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Plan | None:
     """A plan also travels as middleware: in the native form, and to the clones of a handoff."""
-    plan = None
-    for listed in (kwargs.get("middleware"), getattr(args[0], "middleware", None)):
-        for each in reversed(listed) if isinstance(listed, list | tuple) else ():
-            plan = around(own_plan(each), plan)
-    return around(own_plan(args[0]), plan) if plan else own_plan(args[0])
+    fields, plan = args[0].__dict__, None
+    for listed in (kwargs.get("middleware"), fields.get("middleware")):
+        if listed and isinstance(listed, (list, tuple)):
+            for each in reversed(listed):
+                plan = around(own_plan(each), plan)
+    return around(fields.get(OWN_PLAN), plan) if plan else fields.get(OWN_PLAN)
 
 
 ENTRY_POINTS = (

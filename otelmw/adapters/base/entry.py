@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
 from otelmw.adapters.base import patching
 from otelmw.adapters.base.calls import Call
+from otelmw.core import scope
 from otelmw.core.plan import Plan, joined
-from otelmw.core.scope import in_force
+from otelmw.core.scope import ENCLOSING
 from otelmw.core.signals import Layer
 
 if TYPE_CHECKING:
@@ -67,20 +68,30 @@ def bind(target: T, plan: Plan) -> T:
 def wrapper_for(host: Host, point: EntryPoint, base: type, name: str) -> patching.Wrapper:
     """What a call of the method `name` of a `base` does."""
     find_own, note = point.own, point.guard
+    guard: Any = None
 
     def take_notes(function: Any, _: None, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         return note(args[0], MethodType(function, args[0]), *args[1:], **kwargs)  # type: ignore[operator]
 
     def enter(function: Any, _: None, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        nonlocal guard
         owner = args[0]
-        plan = in_force(own_plan(owner) if find_own is None else find_own(args, kwargs))
-        if plan is None:
+        own = (
+            getattr(owner, "__dict__", _NOTHING).get(OWN_PLAN)
+            if find_own is None
+            else find_own(args, kwargs)
+        )
+        # The first test only saves the second's time, for a call that nothing is around.
+        is_idle = own is None and ENCLOSING.get() is None and scope.process is None
+        if is_idle or (plan := scope.in_force(own)) is None:
             return function(*args, **kwargs)
         kind = owner if isinstance(owner, type) else type(owner)
         # The method may belong to a mixin, which other classes use too.
         if base not in kind.__mro__ or (point.layer and is_under_way(owner, kind, function, plan)):
             return function(*args, **kwargs)
-        return host.guard(point)(plan, owner, MethodType(function, owner), *args[1:], **kwargs)
+        if guard is None or host.fault:
+            guard = host.guard(point)
+        return guard(plan, owner, MethodType(function, owner), *args[1:], **kwargs)
 
     def is_under_way(owner: object, kind: type, function: object, plan: Plan) -> bool:
         """Whether the owner's call has come here from another entry point, or by `super()`."""

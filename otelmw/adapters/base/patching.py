@@ -29,6 +29,18 @@ class Hook(FunctionWrapper):  # type: ignore[type-arg]
     def __signature__(self) -> inspect.Signature:
         return _signature(self.__wrapped__)  # some hosts ask at every call
 
+    @property
+    def __annotations__(self) -> dict[str, Any]:  # type: ignore[override]
+        return _annotations(self.__wrapped__)
+
+
+@functools.lru_cache(maxsize=1024)
+def _annotations(function: FunctionType) -> dict[str, Any]:
+    try:
+        return inspect.get_annotations(function, eval_str=True)
+    except (AttributeError, NameError, TypeError):  # some names exist only for a type checker
+        return function.__annotations__
+
 
 _signature = functools.lru_cache(maxsize=1024)(inspect.signature)
 
