@@ -1,6 +1,7 @@
 # Each target sets up its own environment. Only Python 3.11 or later and make are needed.
 PYTHON ?= python3
 DEV := .venv/bin
+INSTALL := $(DEV)/uv pip install --quiet --compile-bytecode --python $(DEV)/python
 # Without cached bytecode, each test process would compile the hosts afresh.
 unexport PYTHONDONTWRITEBYTECODE
 
@@ -43,8 +44,9 @@ constraints: .venv/installed
 	touch $@
 
 # uv installs the hosts in seconds, where pip takes minutes.
-.venv/installed: pyproject.toml constraints.txt
+.venv/installed: pyproject.toml constraints.txt tests/automatic/neighbours.txt
 	$(PYTHON) -m venv .venv
 	$(DEV)/pip install --quiet --constraint constraints.txt uv
-	$(DEV)/uv pip install --quiet --python $(DEV)/python --constraint constraints.txt --editable ".[dev]"
+	$(INSTALL) --constraint constraints.txt --editable ".[dev]"
+	$(INSTALL) --no-deps --target .venv/neighbours --requirement tests/automatic/neighbours.txt
 	touch $@

@@ -214,7 +214,7 @@ class Pipeline:
             tool = Tool(function, name, cost, failed)
             # No warning yet, since a pattern may be meant for a tool that is defined next.
             patterns.review(self._plan, frozenset({("tool", tool.name)}), warn=False)
-            offered.note_guarded(self._plan, [tool.name, name_of(function)])
+            offered.note_guarded(tool, self._plan, [tool.name, name_of(function)])
             self._recorder.declare("", tool.name)
             if tool.cost is not None:
                 self._plan.pricing.declare(tool.name, tool.cost)

@@ -8,6 +8,7 @@ from contextlib import suppress
 from typing import Any, Self, TypeVar
 
 from otelmw.core import onion
+from otelmw.core.aborts import running_task
 from otelmw.core.context import Context
 from otelmw.core.stream_base import USAGE_SECONDS, StreamBase
 
@@ -61,13 +62,15 @@ class _AsyncDriver(StreamBase):
         if not self.task.cancelled():
             self.task.result()
 
-    def finish_if_idle(self) -> None:
-        def finish(task: asyncio.Task[Any]) -> None:
-            if not (task.cancelling() or self.answer or self.lent or self.exhausted):
-                task.cancel()
-
-        if self.task is not None and not self.task.get_loop().is_closed():
-            self.task.get_loop().call_soon_threadsafe(finish, self.task)
+    def finish_if_idle(self) -> asyncio.Task[Any] | None:
+        task, caller = self.task, running_task()
+        if task is None or caller is None or task.get_loop() is not caller.get_loop():
+            return None
+        if self.answer is not None or getattr(self.lent, "ag_running", False):
+            return None
+        if not (task.cancelling() or self.exhausted):
+            task.cancel()
+        return task
 
     async def _run(self) -> None:
         await onion.acall(self.ctx, self._operate)

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from otelmw.core.plan import Plan, Probe
     from otelmw.core.reply import Reply
     from otelmw.core.request import Request
+    from otelmw.core.stream_base import StreamBase
 
 
 class EngineState:
@@ -40,8 +41,8 @@ class EngineState:
     latched: BaseException | None = None
     #: A chunk has reached the caller, so the call cannot be repeated.
     released = False
-    #: How many streams that began inside this call have not ended.
-    open_streams = 0
+    #: The streams that began inside this call and have not ended.
+    open_streams: set[StreamBase] | None = None
 
     # What is called.
     #: The arguments of a decorated function, as its caller gave them.

@@ -8,7 +8,7 @@ from __future__ import annotations
 import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any
-from weakref import WeakSet
+from weakref import WeakKeyDictionary
 
 from otelmw.core.locks import shared_lock
 from otelmw.core.middleware import Middleware
@@ -18,6 +18,7 @@ from otelmw.core.signals import Denied
 
 if TYPE_CHECKING:
     from otelmw.core.context import ModelContext
+    from otelmw.core.plan import Plan
 
 #: How the types of the tools that a provider defines, and the caller runs, begin.
 CALLER_RUN = ("apply_patch", "bash", "browser", "computer", "local_shell", "memory", "text_editor")
@@ -28,21 +29,21 @@ _MAX_SHOWN = 10
 _HOLDERS = ("function", "custom", "toolSpec")
 _GROUPS = ("function_declarations", "tools")
 
-#: What runs each guarded tool, by the tool's name.
-_owners: dict[str, WeakSet[Any]] = {}
+#: By a tool's name, the executors, decorators and clients that run it, each with its own plan.
+_runners: dict[str, WeakKeyDictionary[object, Plan | None]] = {}
 
 
-def note_guarded(owner: object, names: Iterable[str]) -> None:
-    """Note tools whose calls pass through a pipeline, for as long as `owner` lives.
-
-    If `owner` is no plan, they pass through whichever pipeline is in force where they run.
-    """
+def note_guarded(runner: object, plan: Plan | None, names: Iterable[str]) -> None:
+    """Note tools that come under `plan`, and while `runner` lives, under whatever is in force."""
     with shared_lock:
-        if len(_owners) >= _MAX_TOOLS:
-            for name in [name for name, owners in _owners.items() if not owners]:
-                del _owners[name]
+        if len(_runners) >= _MAX_TOOLS:
+            for name in [name for name, runners in _runners.items() if not runners]:
+                del _runners[name]
         for name in names:
-            _owners.setdefault(name, WeakSet()).update(getattr(owner, "parts", [owner]))
+            _runners.setdefault(name, WeakKeyDictionary())[runner] = plan
+            for part in plan.parts if plan else ():
+                if len(part.tools) < _MAX_TOOLS:
+                    part.tools.add(name)
 
 
 def tool_names(tools: object) -> Iterator[str]:
@@ -99,8 +100,7 @@ def _is_there_for(policy: Middleware, tool: str) -> bool:
 
 
 def _will_see(policy: Middleware, tool: str, ctx: ModelContext) -> bool:
-    owners = _owners.get(tool, ())
-    if any(part in owners and policy in part.own for part in ctx._engine.plan.parts):
+    if any(tool in part.tools and policy in part.own for part in ctx._engine.plan.parts):
         return True
     above = ctx.parent and ctx.parent._engine
     if above and above.is_run and above.adapter and ("tool", tool) in above.plan.known_names:
@@ -108,7 +108,8 @@ def _will_see(policy: Middleware, tool: str, ctx: ModelContext) -> bool:
     around = in_force()
     everywhere = [*(around.middleware if around else ()), *ctx._engine.request.middleware]
     with shared_lock:
-        return any(policy in everywhere or policy in getattr(each, "own", ()) for each in owners)
+        plans = list(_runners[tool].values()) if tool in _runners else []
+    return any(policy in everywhere or (plan and policy in plan.middleware) for plan in plans)
 
 
 def _forces_a_tool(options: Mapping[str, Any]) -> bool:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextvars
+import sys
 from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import suppress
 from time import monotonic, perf_counter
@@ -17,6 +18,7 @@ from otelmw.core.engine import EngineState
 from otelmw.core.plan import Probe
 from otelmw.core.scope import CURRENT, ENCLOSING, EXEMPT
 from otelmw.core.signals import Abort, Outcome, Respond, Signal
+from otelmw.core.stream_base import finish_left_streams
 from otelmw.core.totals import add_to_runs
 
 C = TypeVar("C", bound=Context)
@@ -236,12 +238,16 @@ async def _attempt(ctx: Context, operation: Operation, awaited: bool) -> None:
     engine.reply = None
     token = None if ENCLOSING.get() is engine.plan else ENCLOSING.set(engine.plan)
     try:
-        if awaited:
-            ctx.result = await operation(ctx)
-        elif deadline is None or (ctx.parent is not None and ctx.parent.deadline == deadline):
-            ctx.result = operation(ctx)
-        else:
-            ctx.result = waiting.call_by(deadline, operation, ctx)
+        try:
+            if awaited:
+                ctx.result = await operation(ctx)
+            elif deadline is None or (ctx.parent is not None and ctx.parent.deadline == deadline):
+                ctx.result = operation(ctx)
+            else:
+                ctx.result = waiting.call_by(deadline, operation, ctx)
+        finally:
+            if engine.open_streams and not isinstance(sys.exception(), GeneratorExit):
+                await finish_left_streams(ctx, engine.open_streams)
         if engine.latched is not None:  # an inner wrapper refused, and code in between caught that
             raise engine.latched
         if ctx.outcome is None:

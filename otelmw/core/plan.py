@@ -95,6 +95,8 @@ class Plan:
         self.sealed = False
         #: The runs, models, tools and parameters that the pipeline has been shown.
         self.names: set[tuple[str, str]] = set()
+        #: The tools that its own executors, decorators and MCP clients run.
+        self.tools: set[str] = set()
 
     def __deepcopy__(self, memo: object) -> Plan:
         return self  # hosts copy agents and tools, and the copies must stay guarded

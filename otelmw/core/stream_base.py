@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+import asyncio
+from collections.abc import Callable, Iterable, Iterator
 from contextvars import copy_context
 from typing import Any
 
@@ -18,11 +19,12 @@ USAGE_SECONDS = 1.0
 live_streams: set[StreamBase] = set()
 
 
-def finish_left_streams() -> None:
+async def finish_left_streams(ctx: Context, streams: Iterable[StreamBase]) -> None:
     """End the calls whose readers have stopped at the last event, and may never close them."""
-    for stream in list(live_streams):
-        if stream.plain and stream.is_over:
-            stream.finish_if_idle()
+    left = [stream for stream in list(streams) if stream.plain and stream.is_over]
+    tasks = list(filter(None, (stream.finish_if_idle() for stream in left)))
+    if tasks and ctx._engine.is_async:
+        await asyncio.wait(tasks)
 
 
 class StreamBase:
@@ -58,15 +60,16 @@ class StreamBase:
         """Of a stream that is over. Any other than a plain source might run the user's code."""
         return self.plain and not (self.closed and self.ctx._engine.reader.reply.usage)
 
-    def finish_if_idle(self) -> None:
-        """End a call that is over, unless its consumer may be reading it."""
+    def finish_if_idle(self) -> asyncio.Task[Any] | None:
+        """End a call that is over, unless it may be being read. Returns the task that does so."""
         raise NotImplementedError
 
     def set_live(self, is_live: bool) -> None:
         (live_streams.add if is_live else live_streams.discard)(self)
         with shared_lock:
             for call in lineage(self.ctx.parent):
-                call._engine.open_streams += 1 if is_live else -1
+                streams = call._engine.open_streams = call._engine.open_streams or set()
+                (streams.add if is_live else streams.discard)(self)
 
     def begin_attempt(self) -> None:
         ctx = self.ctx

@@ -17,7 +17,7 @@ from otelmw.core.middleware import CallNext, Middleware
 from otelmw.core.request import REQUEST, Request
 from otelmw.core.scope import CURRENT
 from otelmw.core.signals import Denied, Layer
-from otelmw.core.stream_base import finish_left_streams
+from otelmw.core.stream_base import finish_left_streams, live_streams
 from otelmw.core.usage import checked_amount
 from otelmw.policies.base import checked_count, checked_seconds
 from otelmw.policies.claims import Claim, pauses
@@ -161,7 +161,7 @@ class Budget(StoredLimit):
             if not is_queued or (pause := next(waits, None)) is None:
                 return self.refuse(ctx, self._refusal(account, amount, claim.cap))
             claim.settle(0)
-            finish_left_streams()
+            await finish_left_streams(ctx, live_streams)
             await ctx.sleep(pause)
 
     def _sizes(self, ctx: Context, request: Context, claim: Claim) -> tuple[int, int]:

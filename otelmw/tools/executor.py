@@ -37,7 +37,7 @@ class Executor:
                 raise ValueError(f"two tools are named {tool.name!r}; give one another name")
         self._agents: set[str] = set()
         self._declare("")
-        offered.note_guarded(plan, self._tools)
+        offered.note_guarded(self, plan, self._tools)
 
     def schemas(
         self, format: Literal["chat", "responses", "anthropic"] = "chat"

@@ -138,7 +138,9 @@ class _Handler(BaseHTTPRequestHandler):
     wbufsize = -1
 
     def do_POST(self):
-        body = json.loads(self.rfile.read(int(self.headers.get("Content-Length", 0))) or "{}")
+        sent = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        is_form = self.headers.get_content_maintype() == "multipart"
+        body = {"form": sent} if is_form else json.loads(sent or "{}")
         reply = self.server.reply_to(self.path, self.headers, body)
         self.server.closed.wait(reply.delay)
         content = self._render(reply, body) if reply.body is None else reply.body

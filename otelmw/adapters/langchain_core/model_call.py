@@ -42,9 +42,8 @@ class ChatCall(ModelCall):
             self._local = run.tools
         elif offered and self.middleware:
             _find_earlier_tools()
-            note_guarded(
-                self, {tool.name for tool in list(TOOLS.values())} & {*tool_names(offered)}
-            )
+            existing = {tool.name for tool in list(TOOLS.values())}
+            note_guarded(self, None, existing.intersection(tool_names(offered)))
         self.check_tools(hosted_tools(offered, self._local or (), self.ctx.agent))
 
     def request(self) -> tuple[list[Any], dict[str, Any]]:

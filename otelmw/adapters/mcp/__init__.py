@@ -20,7 +20,7 @@ def listed_tools(session: object) -> dict[str, Any]:
 async def _note_tools(session: Any, list_tools: Any, /, *args: Any, **kwargs: Any) -> Any:
     page = await list_tools(*args, **kwargs)
     listed_tools(session).update(tools := {tool.name: tool for tool in page.tools})
-    note_guarded(own_plan(session) or session, tools)
+    note_guarded(session, own_plan(session), tools)
     return page
 
 

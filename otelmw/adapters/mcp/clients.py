@@ -37,7 +37,7 @@ def wrap(client: Any, plan: Plan, identity: object = None) -> Any:
         raise TypeError("identity= is for servers; a client takes it from request_context()")
     base.bind(client, plan)
     if isinstance(client, ClientSession):
-        note_guarded(plan, listed_tools(client))
+        note_guarded(client, plan, listed_tools(client))
     else:
         with suppress(RuntimeError):  # it is not connected yet
             wrap(client.session, plan)

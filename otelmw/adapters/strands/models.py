@@ -100,13 +100,15 @@ class _Call(ModelCall):
     async def _read(self, emit: Emit, ctx: ModelContext) -> list[Any]:
         method, keywords = self._prepare()
         tools, system_prompt = keywords.pop("tool_specs", None), keywords.pop("system_prompt", None)
-        chunks, passes = [], not self.holds_stream
+        chunks, sent, passes = [], 0, not self.holds_stream
         async for chunk in method(ctx.messages, tools, system_prompt, **keywords):
             self._note(chunk)
             chunks.append(chunk)
-            if passes:
+            if passes and "messageStart" not in chunk:  # that comes before the reply does
                 self.forbid_repeats()
-                await emit(chunk)
+                for each in chunks[sent:]:
+                    await emit(each)
+                sent = len(chunks)
         if not ctx.finish_reasons and (signal := keywords.get("cancel_signal")) and signal.is_set():
             ctx.mark("cancelled")
         return chunks

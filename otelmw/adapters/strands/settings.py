@@ -26,7 +26,7 @@ def provider_of(model: object) -> str:
     for ancestor in type(model).__mro__:
         package, _, module = ancestor.__module__.rpartition(".")
         if package == "strands.models" and module != "model":
-            return module.removesuffix("_responses")
+            return module.partition("_")[0]  # as of openai_responses
     return "unknown"
 
 
