@@ -1,11 +1,12 @@
 # Each target sets up its own environment. Only Python 3.11 or later and make are needed.
 PYTHON ?= python3
 DEV := .venv/bin
+LLAMA_SERVER ?= .cache/live/llama/bin/llama-server
 INSTALL := $(DEV)/uv pip install --quiet --compile-bytecode --python $(DEV)/python
 # Without cached bytecode, each test process would compile the hosts afresh.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint bench load dashboards support-table phoenix constraints
+.PHONY: demo test lint bench load live dashboards support-table phoenix constraints
 
 demo: .venv-demo/installed
 	.venv-demo/bin/otelmw demo
@@ -25,6 +26,9 @@ bench: .venv/installed
 load: .venv/installed
 	$(DEV)/python -m benchmarks.load
 
+live: .venv/installed .cache/live/model.gguf $(LLAMA_SERVER)
+	LLAMA_SERVER=$(LLAMA_SERVER) LLAMA_MODEL=.cache/live/model.gguf $(DEV)/pytest tests/live/agreement.py
+
 dashboards: .venv/installed
 	$(DEV)/python -m dashboards.generate
 
@@ -37,6 +41,14 @@ support-table: .venv/installed
 
 constraints: .venv/installed
 	$(DEV)/uv pip compile --quiet --no-header --no-annotate --extra dev pyproject.toml > constraints.txt
+
+.cache/live/llama/bin/llama-server:
+	micromamba create -y -q -p $(CURDIR)/.cache/live/llama -c conda-forge "llama.cpp=9222=cpu*"
+
+.cache/live/model.gguf: tests/live/convert.py tests/live/requirements.txt | .venv/installed
+	mkdir -p .cache/live
+	HF_HUB_DISABLE_TELEMETRY=1 $(DEV)/uv run --quiet --no-project --isolated --python $(DEV)/python \
+		--with-requirements tests/live/requirements.txt python tests/live/convert.py $@
 
 .venv-demo/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv-demo

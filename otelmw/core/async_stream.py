@@ -57,7 +57,7 @@ class _AsyncDriver(StreamBase):
         if self.task is None or self.task.done():
             return
         if not was_closed:
-            self.task.cancel()
+            self.leave()
         await asyncio.wait([self.task])  # if this wait is cancelled, the task still settles
         if not self.task.cancelled():
             self.task.result()
@@ -68,9 +68,13 @@ class _AsyncDriver(StreamBase):
             return None
         if self.answer is not None or getattr(self.lent, "ag_running", False):
             return None
-        if not (task.cancelling() or self.exhausted):
-            task.cancel()
+        if not task.cancelling():
+            self.leave()
         return task
+
+    def leave(self) -> None:
+        if self.task is not None and not self.exhausted:  # or it is reading on for its usage
+            self.task.cancel()
 
     async def _run(self) -> None:
         await onion.acall(self.ctx, self._operate)
@@ -205,7 +209,7 @@ class AsyncStream(AsyncGenerator[Any, Any]):
         task = self._driver.task
         if task is not None and not task.done() and not task.get_loop().is_closed():
             self._driver.closed = True
-            task.get_loop().call_soon_threadsafe(task.cancel)
+            task.get_loop().call_soon_threadsafe(self._driver.leave)
 
 
 def _raising(error: Exception) -> Step:

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextvars import copy_context
 from typing import Any
 
+from otelmw.core.abandoned import close_abandoned
 from otelmw.core.aborts import lineage
 from otelmw.core.context import Context
 from otelmw.core.locks import shared_lock
@@ -22,6 +23,8 @@ live_streams: set[StreamBase] = set()
 async def finish_left_streams(ctx: Context, streams: Iterable[StreamBase]) -> None:
     """End the calls whose readers have stopped at the last event, and may never close them."""
     left = [stream for stream in list(streams) if stream.plain and stream.is_over]
+    if left:
+        close_abandoned()  # which may be closing one of them
     tasks = list(filter(None, (stream.finish_if_idle() for stream in left)))
     if tasks and ctx._engine.is_async:
         await asyncio.wait(tasks)

@@ -69,23 +69,23 @@ async def until(condition):
 async def test_calls_that_are_far_from_the_cap_run_side_by_side(seen, store):
     gate, running, budget = asyncio.Event(), [], daily(store, usd=50)
     ask = gated(seen, budget, gate, running)
-    calls = asyncio.create_task(reasons(ask() for _ in range(20)))
+    calls = [asyncio.create_task(ask()) for _ in range(20)]
     await until(lambda: len(running) == 20)
     gate.set()
-    assert await calls == ["ok"] * 20
+    assert await reasons(calls) == ["ok"] * 20
     assert (budget.balance().spent, budget.balance().held) == (0.02, 0)
 
 
 async def test_cheap_calls_near_the_cap_take_turns_and_all_run(seen, store):
     gate, running, budget = asyncio.Event(), [], daily(store, usd=0.5)
     ask = gated(seen, budget, gate, running)
-    calls = asyncio.create_task(reasons(ask() for _ in range(4)))
+    calls = [asyncio.create_task(ask()) for _ in range(4)]
     bounded = asyncio.ensure_future(ask(max_tokens=100))
     await until(lambda: len(running) == 2)
     await asyncio.sleep(0.1)
     assert len(running) == 2
     gate.set()
-    assert (await calls, await bounded) == (["ok"] * 4, None)
+    assert (await reasons(calls), await bounded) == (["ok"] * 4, None)
 
 
 async def test_the_wait_is_bounded_and_a_cancelled_call_leaves_nothing(seen, store):
