@@ -25,6 +25,9 @@ UNITS = {
     "JSON rows": json.dumps({"id": 17, "note": PROSE, "to": "bob@example.com"}) + ",",
     "Unbroken letters": "a",
     "Unbroken digit groups": "4111 ",
+    "Unbroken assignments": "password=key=",
+    "Rows of a table": "name,phone,total\nAnn,4155552671,12\n",
+    "Numbers to look up": "x 612 34 56 78, ",
     "Unfinished addresses and keys": "a@b -----BEGIN PRIVATE KEY-----",
 }
 

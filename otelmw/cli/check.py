@@ -35,9 +35,8 @@ def _run(args: argparse.Namespace) -> int:
         watching = "" if table.get("enforce", True) else ", not enforced"
         print(f"{number:3}. {policy.policy_name} ({', '.join(sorted(policy.layers))}{watching})")
         for key, value in table.items():
-            print(
-                "      ", _setting(key, _CREDENTIALS.sub("***", value) if key == "store" else value)
-            )
+            shown = _CREDENTIALS.sub("***", value) if key == "store" else value
+            print("      ", _setting(key, "***" if key == "key" else shown))
     for key, value in found.options.items():
         print(_setting(key, value))
     if functions:

@@ -10,6 +10,7 @@ from typing import Any, Self, TypeVar
 from otelmw.core import onion
 from otelmw.core.aborts import running_task
 from otelmw.core.context import Context
+from otelmw.core.rewriting import Rewriting
 from otelmw.core.stream_base import USAGE_SECONDS, StreamBase
 
 C = TypeVar("C", bound=Context)
@@ -96,6 +97,8 @@ class _AsyncDriver(StreamBase):
         try:
             opened = self.open_source(ctx)
             source = aiter(opened if isinstance(opened, AsyncIterable) else await opened)
+            if ctx._engine.rewriters:
+                source = Rewriting(ctx).achunks(source)
             if not ctx._engine.chain.holds_stream:
                 await self._serve_or_finish(source)
                 return ctx.result

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import marshal
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
@@ -35,6 +36,8 @@ class Chain:
         own = _per_attempt_inside(members[len(ran) :])
         if rebuilt:
             own += [_Judge(guard) for guard in ran if guard.judges_prompts]
+        if layer == "model":
+            own[:0] = filter(None, (one.for_inner_wrapper() for one in ran))
         #: Whether it has middleware of its own, and not only a budget's last look.
         self.wraps = bool(own)
         self.members = tuple(members)
@@ -44,6 +47,12 @@ class Chain:
         self.holds_stream = any(member.holds_stream_at(layer) for member in own)
         self.rewrites = any("rewrite" in member.needs_at(layer) for member in own)
         self.repeats = any(member.repeats for member in members)
+
+    def holding(self, holds_stream: bool = True) -> Chain:
+        """The same, for one call whose stream is to be held back, or not to be."""
+        chain = copy.copy(self)
+        chain.holds_stream = holds_stream
+        return chain
 
     def continued(self, entered: int, members: Sequence[Middleware]) -> Chain:
         """For a model call that has passed `entered` steps, and now comes under `members`."""

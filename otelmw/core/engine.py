@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from time import perf_counter
 from typing import TYPE_CHECKING, Any
 
@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from otelmw.core.plan import Plan, Probe
     from otelmw.core.reply import Reply
     from otelmw.core.request import Request
+    from otelmw.core.rewriting import Rewriter
     from otelmw.core.stream_base import StreamBase
 
 
@@ -57,6 +58,12 @@ class EngineState:
     asked: object = None
     #: The provider runs one of its tools, so the request does not show all of its input.
     has_hosted_tools = False
+    #: A framework's model call whose client has no hook, so that no wrapper is inside it.
+    hides_client = False
+    #: The tools by which a model gives its answer as structured output.
+    answer_tools: Collection[str] = ()
+    #: Each makes a `Rewriter` for one attempt's reply, or None. The innermost is first.
+    rewriters: tuple[Callable[[], Rewriter | None], ...] = ()
     #: A model call whose offered tools an adapter's run will guard.
     tools_are_guarded = False
     #: False for a tool name that the model invented.

@@ -60,6 +60,8 @@ class Middleware:
     judges_prompts = False
     #: Has `judge`, which runs last on a model request, as its client will send it.
     judges_requests = False
+    #: Has `clean_text`, for a client's requests that carry text and are no model calls.
+    cleans_text = False
     #: What a host must allow for this middleware to bind.
     needs: frozenset[Ability] = ABILITIES
     #: False if it has no need to see the tools that a model's provider runs.
@@ -94,6 +96,17 @@ class Middleware:
     def for_library_call(self, model: str) -> Middleware | None:
         """What it applies to a call other than chat on an unwrapped client, as a vector store's."""
         return self if self.names(model) else None
+
+    def for_other_tools(self) -> Middleware | None:
+        """What it applies to the tool calls that it does not wrap."""
+        return None
+
+    def for_inner_wrapper(self) -> Middleware | None:
+        """What it applies again to a model call, in the client that sends it."""
+        return None
+
+    def clean_text(self, ctx: Any) -> None:
+        """Rewrite `ctx.messages`, or raise a refusal."""
 
     def holds_stream_at(self, layer: Layer) -> bool:
         """`holds_stream`, for a middleware in which that differs by layer."""

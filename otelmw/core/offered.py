@@ -84,10 +84,18 @@ def refuse_unguarded(ctx: ModelContext, tools: object) -> None:
         " guards it. Run it with pipeline.executor(...), decorate it with @pipeline.tool or wrap"
         f" its MCP client. To accept the gap, pass unguarded={[f'tool:{n}' for n in shown]!r}."
     )
-    if len(names) == 1 and _forces_a_tool(ctx.options):  # how libraries ask for structured output
+    if sole_forced_tool(ctx.options):
         warnings.warn(advice, PolicyWarning, stacklevel=1)
     else:
         engine.latched, ctx.policy = Denied("unguarded", advice), policy
+
+
+def sole_forced_tool(options: Mapping[str, Any]) -> str | None:
+    """The only tool on offer, if the model must call it. Libraries ask for data in that way."""
+    if not _forces_a_tool(options):
+        return None
+    names = list(tool_names(options.get("tools") or options.get("functions")))
+    return names[0] if len(names) == 1 else None
 
 
 def _judges(policy: Middleware) -> bool:

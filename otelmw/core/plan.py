@@ -143,10 +143,19 @@ class Plan:
     def steps_for(self, ctx: Context, middleware: Iterable[Middleware]) -> list[Middleware]:
         """What each of `middleware` applies to this call."""
         every = list(middleware)
-        applying = [one for one in every if one.applies_to(ctx.layer, ctx.name)]
+        applying = [
+            step
+            for one in every
+            if (step := one if one.applies_to(ctx.layer, ctx.name) else _aside(one, ctx))
+            is not None
+        ]
         if ctx._engine.by_unwrapped_client and ctx.operation != "chat":
             applying = list(filter(None, (one.for_library_call(ctx.name) for one in applying)))
         return [*misspelt_guards(every, ctx), *applying]
+
+
+def _aside(middleware: Middleware, ctx: Context) -> Middleware | None:
+    return middleware.for_other_tools() if ctx.layer == "tool" else None
 
 
 @functools.lru_cache(maxsize=1024)

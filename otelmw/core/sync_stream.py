@@ -13,6 +13,7 @@ from typing import Any, Self, TypeVar
 
 from otelmw.core import abandoned, onion
 from otelmw.core.context import Context
+from otelmw.core.rewriting import Rewriting
 from otelmw.core.stream_base import USAGE_SECONDS, StreamBase
 from otelmw.core.waiting import Worker, park
 
@@ -68,6 +69,8 @@ class _SyncDriver(StreamBase):
         source: Any = None
         try:
             source = iter(self.worker.call(ctx.deadline, self.inside, self.open_source, ctx))
+            if ctx._engine.rewriters:
+                source = Rewriting(ctx).chunks(source)
             if ctx._engine.chain.holds_stream:
                 return self._read_all(source)
             self.lent = source

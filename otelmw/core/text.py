@@ -8,3 +8,7 @@ def exportable(value: object, limit: int = MAX_LENGTH) -> str:
     if type(value) is str and value.isascii() and len(value) <= limit:
         return value
     return str(value)[:limit].encode(errors="backslashreplace").decode()
+
+
+class RedactionError(ValueError):
+    """A value cannot be redacted, so it must not be passed on."""

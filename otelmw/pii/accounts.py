@@ -1,4 +1,4 @@
-"""Payment cards, IBANs and US social security numbers."""
+"""Payment cards, bank accounts and US social security numbers."""
 
 import re
 from collections.abc import Iterator
@@ -23,6 +23,9 @@ _CARD_LAYOUT = re.compile(
     r"\d{12,19}|\d{4}(?:[ .-]{1,3}\d{4}){2,3}(?:[ .-]\d{1,3})?|\d{4}[ .-]\d{6}[ .-]\d{4,5}"
     r"|\d{6}[ -]\d{13}|\d{8}[ -]\d{8}|\d{4}(?:[ -]\d{3}){3}"
 )
+_ORDER_BEFORE = re.compile(
+    r"""(?i)(?:order|tracking|imei)(?:[ _-]?(?:id|no|number))?["':=#. ]{1,4}\Z"""
+)
 _DIGIT_GROUP = re.compile(r"\d+")
 _DOUBLED = str.maketrans("0123456789", "0246813579")
 
@@ -36,12 +39,17 @@ def _is_card(found: Candidate) -> bool:
     if not _CARD_LAYOUT.fullmatch(found.value):
         return False
     number = digits(found.value)
-    if not _passes_luhn(number) or not stands_alone(found):
+    if not stands_alone(found):
         return False
+    if not _passes_luhn(number):  # a mistyped number still tells the card
+        is_called_so = not _CARD_WORDS.isdisjoint(words(found.before(24))[-3:])
+        return is_called_so and not found.value.isdigit() and bool(_BRANDS.fullmatch(number))
     if not _BRANDS.fullmatch(number):
         return subject(found) in _CARD_WORDS
-    # One number in ten passes the checksum, so at the rarer lengths a label overrules it.
-    return len(number) in (15, 16) or not is_reference(found)
+    # One number in ten passes the checksum, so a label overrules it.
+    if len(number) in (15, 16):
+        return not _ORDER_BEFORE.search(found.before(24))
+    return not is_reference(found)
 
 
 def _cards(run: Candidate) -> Iterator[Candidate]:
@@ -85,9 +93,28 @@ _IBAN_COUNTRIES = {
     33: "RU",
 }
 _IBAN = "|".join(
-    rf"(?i:\b(?:{countries.replace(' ', '|')}) ?\d\d(?:[ -]?[a-z0-9]){{{length - 4}}}\b)"
+    rf"(?:{countries.replace(' ', '|')}) ?\d\d(?:[ -]?[a-z0-9]){{{length - 4}}}"
     for length, countries in _IBAN_COUNTRIES.items()
 )
+
+
+_BETWEEN_LABELS = re.compile(r"(?i)(?:IBAN)?(.*?)(?:BIC|SWIFT)?")
+_NUMBER_IS = r"""(?:[ _]?(?:number|no\.?|num|#))?(?: is)?["']?[:=]? ?["']?"""
+# An account number alone may be a customer's, so it needs the bank's code or the word "bank".
+_BANK_DETAILS = (
+    rf"(?i:(?:sort[ _]?code|routing|\baba|\bbsb|bank[ _]?account){_NUMBER_IS}\d[\d-]{{5,16}}\b"
+    rf"""(?:["',; ]+(?:and )?(?:account|acct|a/c){_NUMBER_IS}\d{{6,17}}\b)?)"""
+)
+_BANK_NUMBER = re.compile(r"\d[\d-]+")
+
+
+def _bank_details(found: Candidate) -> Iterator[Candidate]:
+    return (found.part(*number.span()) for number in _BANK_NUMBER.finditer(found.value))
+
+
+def _iban(run: Candidate) -> Iterator[Candidate]:
+    if _is_iban(found := run.part(*_BETWEEN_LABELS.fullmatch(run.value).span(1))):  # type: ignore[union-attr]
+        yield found
 
 
 def _is_iban(found: Candidate) -> bool:
@@ -120,6 +147,7 @@ def _is_ssn(found: Candidate) -> bool:
 
 RULES = (
     Rule("card", r"\d{4}(?:(?:[ .-]|  | - )?\d){8,}", _cards),
-    Rule("iban", _IBAN, when(_is_iban)),
+    Rule("iban", rf"(?i:(?:\b|IBAN)(?:{_IBAN})(?:\b|BIC|SWIFT))", _iban),
+    Rule("bank_account", _BANK_DETAILS, _bank_details),
     Rule("ssn", r"\d{3}[ .-]\d\d[ .-]\d{4}|\b\d{9}\b", when(_is_ssn)),
 )

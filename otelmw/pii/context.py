@@ -10,11 +10,13 @@ _NAMED_BEFORE = re.compile(r"(?i)(?:\b|_)(?:ssn|card|cc|tel|phone|fax|iban)[-_]?
 _WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
 _CLAUSE_END = re.compile(r"[?!;,]|(?<!:)\n|(?<=[a-z]{4})\. ")
 _LINKS = frozenset({"number", "numbers", "no", "nr", "num", "is", "was", "of"})
-_REFERENCES = frozenset(
+REFERENCES = frozenset(
     """account amount asin balance batch booking build case code confirmation count ean id ids imei
     invoice isbn item licence license model order orders part po policy price quantity receipt ref
     reference reservation serial shipment sku ticket timestamp total tracking transaction upc
-    version zip""".split()  # noqa: SIM905
+    version zip population revenue awb waybill bestellung bestellnummer auftrag rechnung
+    rechnungsnummer kundennummer pedido factura fatura commande facture ordine fattura bestelling
+    """.split()  # noqa: SIM905
 )
 
 
@@ -39,7 +41,15 @@ def subject(found: Candidate) -> str:
 
 def is_reference(found: Candidate) -> bool:
     """Whether a value is called an order number, an amount or the like."""
-    return subject(found) in _REFERENCES and "caller" not in found.before(14).lower()
+    is_numbered = found.before(1) == "#" and subject(found) not in (
+        "phone",
+        "tel",
+        "cell",
+        "mobile",
+    )
+    return (is_numbered or subject(found) in REFERENCES) and "caller" not in found.before(
+        14
+    ).lower()
 
 
 def digits(text: str) -> str:

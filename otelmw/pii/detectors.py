@@ -5,14 +5,26 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeAlias
 
-from otelmw.pii import accounts, addresses, names, phones, secrets
-from otelmw.pii.edits import Edit, merge
-from otelmw.pii.rules import compiled
+from otelmw.pii import accounts, addresses, assignments, names, opaque, phones, secrets
+from otelmw.pii.context import REFERENCES, words
+from otelmw.pii.edits import Edit, Naming, merge
+from otelmw.pii.rules import compiled, fold
+from otelmw.pii.secret_names import detector_for, kind_of
 
-DEFAULT_DETECTORS = ("email", "phone", "card", "ssn", "iban", "ip_address", "api_key")
+DEFAULT_DETECTORS = (
+    "email",
+    "phone",
+    "card",
+    "ssn",
+    "iban",
+    "bank_account",
+    "ip_address",
+    "api_key",
+    "password",
+)
 
 # Where two rules take the same characters, the earlier one names the mask.
-_RULES = (*secrets.RULES, *addresses.RULES, *accounts.RULES, *phones.RULES)
+_RULES = (*secrets.RULES, *assignments.RULES, *addresses.RULES, *accounts.RULES, *phones.RULES)
 _NAME = re.compile(r"\w[\w .-]*")
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _PROTOCOL_VALUE = re.compile(
@@ -22,6 +34,11 @@ _PROTOCOL_VALUE = re.compile(
     r"|\w*: data:[\w/+.-]+;base64,[\w+/]+=*",
     re.ASCII,
 )
+_COLUMN_WORDS = (
+    frozenset({"card", "cc", "contact", "iban", "pan", "routing", "social", "ssn", "tin"})
+    | REFERENCES
+)
+_MAX_MASKS = 1000
 _STRUCTURAL = re.compile(r"[a-z_]*|-?\d{1,5}")
 
 Finder: TypeAlias = Callable[[str], Iterable[Any]]
@@ -110,20 +127,43 @@ def _edits(finder: Finder, text: str) -> Iterator[Edit]:
 class Scanner:
     """Runs a choice of detectors on text that has no escapes or structure left."""
 
+    #: Gives each match another replacement than its mask.
+    naming: Naming | None = None
+
     def __init__(self, detectors: Iterable[DetectorLike]) -> None:
         chosen = list(detectors)
         rules = tuple(rule for rule in _RULES if rule.name in chosen)
         self.custom = [_finder(item) for item in chosen if item not in DEFAULT_DETECTORS]
         self._rules = compiled(rules) if rules else None
+        self._chosen = {rule.name for rule in rules}
+        named = (getattr(each, "name", "redacted") for each in self.custom)
+        #: Each mask that it is known to make. A function's are noted as it makes them.
+        self.masks = set(map(_mask, [*self._chosen, *named, *["person"] * ("person" in chosen)]))
 
     def find(self, text: str, label: str) -> list[Edit]:
-        edits = self._rules.find(text, label) if self._rules else []
+        if (kind := kind_of(label)) and (whole := detector_for(kind, text)) in self._chosen:
+            edits = [Edit(0, len(text), _mask(whole or ""))]
+        else:
+            # A secret's name has had its say, which as words before the text it would have again.
+            edits = self._rules.find(text, "" if kind else label) if self._rules else []
         # The built-in rules know a protocol's identifiers by their shape; others need shielding.
         if self.custom and not _PROTOCOL_VALUE.fullmatch(f"{label}: {text}"):
             encodable = _SURROGATE.sub("\N{REPLACEMENT CHARACTER}", text)
             edits += (edit for finder in self.custom for edit in _edits(finder, encodable))
-        return merge(edits) if len(edits) > 1 else edits
+            if len(self.masks) < _MAX_MASKS:
+                self.masks.update(edit.mask for edit in edits)
+        if edits and len(text) >= opaque.SHORTEST_BLOB:
+            edits = opaque.outside_blobs(text, edits)
+        edits = merge(edits) if len(edits) > 1 else edits
+        return edits if self.naming is None else self.naming.of_matches(text, edits)
 
     def find_in_word(self, word: str, label: str) -> list[Edit]:
         """Search a key or a number, except plain field names and counts, which carry structure."""
-        return [] if _STRUCTURAL.fullmatch(word) else self.find(word, label)
+        is_structure = _STRUCTURAL.fullmatch(word) and not (label and kind_of(label))
+        return [] if is_structure else self.find(word, label)
+
+
+def says_what_it_holds(header: str) -> bool:
+    """Whether a column of this name has values that only the name tells, or only it clears."""
+    said = words(fold(header))
+    return bool(kind_of(header) or any(phones.is_phone_word(w) or w in _COLUMN_WORDS for w in said))

@@ -1,7 +1,7 @@
 """Replacements in a text, and how to apply them to the whole or to its pieces."""
 
 from collections.abc import Container, Iterable, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 REDACTED = "[REDACTED]"
 
@@ -10,6 +10,14 @@ class Edit(NamedTuple):
     start: int
     end: int
     mask: str
+
+
+class Naming(Protocol):
+    """Chooses replacements by the values that they replace."""
+
+    def of_matches(self, text: str, edits: list[Edit]) -> list[Edit]: ...
+
+    def of_field(self, name: str, value: object) -> str: ...
 
 
 def merge(edits: Iterable[Edit]) -> list[Edit]:

@@ -4,10 +4,11 @@ import re
 from collections.abc import Iterator
 
 from otelmw.pii.context import digits, is_reference, stands_alone, words
+from otelmw.pii.national import is_written_as_in, mobile_regions
 from otelmw.pii.rules import Candidate, Rule, when
 
 _EXTENSION = r"(?: ?(?:x|[eE]xt\.? ?)\d{1,6})?"
-_INTERNATIONAL = r"(?:\(\+\d{1,3}\)|\+ ?[1-9])(?:(?:[ ./-]| - )?(?:\(\d{1,5}\)|\d)){5,}"
+_INTERNATIONAL = r"(?:\(\+\d{1,3}\)|(?:\+ ?|%2[Bb])[1-9])(?:(?:[ ./-]| - )?(?:\(\d{1,5}\)|\d)){5,}"
 _AMERICAN = r"(?:(?:00)?1[ .-]?)?(?:\(\d{3}\)[ -]?\d{3}[ .-]?|\d{3}-\d{3}-|\d{3}\.\d{3}\.)\d{4}"
 _NATIONAL = r"(?:\(\d{1,5}\)|\d)(?:(?:[ ./-]| [-/] )?(?:\(\d{1,5}\)|\d)){5,}"
 
@@ -25,6 +26,14 @@ _FILLERS = frozenset(
     his their your the this a at on to from via or back new registered primary secondary home work
     directly please anytime be can""".split()  # noqa: SIM905
 )
+# In other languages. A letter outside ASCII splits a word, so some of these are a word's end.
+_CALLING = _PHONE_WORDS | frozenset(
+    """llama llamar llamame mame llamanos mero numero ro nummer rufen ruf anrufen erreichen
+    erreichbar appelez appelle joindre joignable phone chiamami chiama chiamare zadzwo dzwo numer 
+    bel bellen ligue ligar liga ring ara fono vil""".split()  # noqa: SIM905
+)
+# An amount, or plain digits with no trunk prefix. Only a word beside it makes it a phone number.
+_FIGURE = re.compile(r"[1-9]\d{0,2}(?:[ .]\d{3})+|[1-9]\d*|00\d*")
 _POINTERS = frozenset({"at", "on", "to", "from", "via", "me", "us", "number", "no", "registered"})
 _TOPICS = _PHONE_WORDS | {"call", "reach"}
 _STREET_AFTER = re.compile(r" [A-Z][a-z]")
@@ -36,13 +45,15 @@ _TELLING = re.compile(
       | 00[1-9]\d{0,2}(?:[ -]\d{1,8}){2,5}                              # 0044 20 7946 0958
       | 0\d(?:\.\d\d){4}                                                # 01.84.17.61.18
       | (?:1[ ])?[2-9]\d\d[ ]\d{3}[ -]\d{4}(?<!000)                     # 415 555 2671
-      | 1[3-9]\d[ -]\d{4}[ -]\d{4}                                      # 138 0013 8000
+      | 1[3-9]\d(?:[ -]\d{4}[ -]|\d{4})\d{4}                            # 138 0013 8000
+      | 07\d{9}                                                         # 07700900123
     """,
     re.VERBOSE,
 )
 _LOOK_ALIKE = re.compile(
     r"""\d{5}-\d{4}\b                                                   # ZIP+4
       | \d{3,5}[ ]\d{3,4}[ ][A-Z][a-z]                                  # house numbers
+      | [\d ]+[ ][A-Z][ ]\d                                             # a drawing's path
       | \((?:19|20)\d\d\) | 0\d[/-](?:19|20)\d\d[ ]                     # a year, then a figure
     """,
     re.VERBOSE,
@@ -60,6 +71,7 @@ _OTHER_NUMBER = re.compile(
 )
 _UNIT_AFTER = re.compile(r"(?i):\d|,\d\d\b| ?(?:[%$]|(?:usd|eur|gbp|ms|bytes|tokens|times)\b)")
 _AMOUNT = re.compile(r"\+(?:\d{1,3}\.\d{1,8}(?: .*)?|\d+\.\d{1,2}|\d\d?(?:[ .]\d{3}){2})")
+_PLUS = re.compile("%2[Bb]")
 _LISTED = re.compile(r"[\d(](?:(?! [-/] ).)*")
 _GROUP = re.compile(r"[^ ]+")
 _EXTENSION_START = re.compile(r" ?[xeE]")
@@ -75,8 +87,9 @@ def _international(found: Candidate) -> Iterator[Candidate]:
         return
     for group in reversed(list(_GROUP.finditer(found.value, 0, 40))):
         part = found.part(0, group.end())
-        number = _number(part).replace("(0)", "")
-        if 8 <= len(digits(number)) <= 15 and not part.after(1).isalnum():
+        number = _PLUS.sub("+", _number(part)).replace("(0)", "")
+        least = 11 if number.startswith("+1") else 8
+        if least <= len(digits(number)) <= 15 and not part.after(1).isalnum():
             if not _is_signed_amount(part, number):
                 yield part
             return
@@ -122,7 +135,22 @@ def _is_national(found: Candidate) -> bool:
     telling = count >= (8 if "(" in number else 9) and _TELLING.fullmatch(number)
     if telling and not _LOOK_ALIKE.match(found.text, found.start):
         return not is_reference(found)
-    return _is_introduced(found, grouped=count < len(number))
+    if _is_introduced(found, grouped=count < len(number)):
+        return True
+    return 8 <= count <= 12 and not is_reference(found) and _is_mobile(found, number)
+
+
+def _is_mobile(found: Candidate, number: str) -> bool:
+    """Some country's mobile number, with a word for calling near it or written as it is there."""
+    is_invited = not _CALLING.isdisjoint(words(found.before(32))[-4:])
+    if not is_invited and (len(digits(number)) < 9 or _FIGURE.fullmatch(number)):
+        return False
+    if _LOOK_ALIKE.match(found.text, found.start) or _STREET_AFTER.match(found.text, found.end):
+        return is_invited and bool(mobile_regions(digits(number)))
+    regions = mobile_regions(digits(number))
+    if is_invited or number.isdigit():
+        return bool(regions)
+    return any(is_written_as_in(region, number) for region in regions)
 
 
 def _national(found: Candidate) -> Iterator[Candidate]:
@@ -133,6 +161,10 @@ def _national(found: Candidate) -> Iterator[Candidate]:
         for listed in _LISTED.finditer(found.value):
             if _is_national(part := found.part(*listed.span())):
                 yield part
+
+
+def is_phone_word(word: str) -> bool:
+    return word in _PHONE_WORDS
 
 
 RULES = (

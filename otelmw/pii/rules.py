@@ -30,6 +30,10 @@ class Candidate(NamedTuple):
     def part(self, start: int, end: int) -> "Candidate":
         return Candidate(self.value[start:end], self.text, self.start + start, self.start + end)
 
+    def at(self, start: int, end: int) -> "Candidate":
+        """Any other part of the same text."""
+        return Candidate(self.text[start:end], self.text, start, end)
+
 
 class Rule(NamedTuple):
     """`refine` gives the parts of a candidate to mask. It must take linear time."""
@@ -62,12 +66,25 @@ def _fold_character(character: str) -> str:
 
 
 _NOT_ASCII = re.compile(r"[^\x00-\x7f]+")
+# Words that introduce a value in other scripts, each with an English one of its length.
+_CUES = {
+    "passwd": ("пароль", "Пароль"),
+    "pw": ("密码", "密碼", "口令", "パスワード", "비밀번호"),
+    "ph": ("电话", "電話", "手机", "手機", "携帯", "전화", "연락처"),
+    "tel": ("телефон", "Телефон", "тел.", "Тел."),
+    "no": ("n°", "N°", "nº", "Nº"),
+    "order": ("заказ", "Заказ"),
+    "po": ("订单", "訂單", "注文", "주문"),
+}
+_ENGLISH = {cue: word.rjust(len(cue)) for word, cues in _CUES.items() for cue in cues}
+_CUE = re.compile("|".join(map(re.escape, _ENGLISH)))
 
 
 def fold(text: str) -> str:
     """An ASCII text of the same length, so that RE2's byte offsets are the original's offsets."""
     if text.isascii():
         return text
+    text = _CUE.sub(lambda cue: _ENGLISH[cue[0]], text)
     return _NOT_ASCII.sub(lambda run: "".join(map(_fold_character, run[0])), text)
 
 
@@ -92,9 +109,11 @@ class RuleSet:
         prefix = f"{label[-40:]}: " if label else ""
         folded = fold(prefix + text)
         data, skip = folded.encode(), len(prefix)
+        if not (matched := self._any.Match(data)):
+            return []
         return [
             Edit(max(found.start - skip, 0), found.end - skip, mask)
-            for index in sorted(self._any.Match(data) or ())
+            for index in sorted(matched)
             for found, mask in self._run(index, folded, data)
             if found.end > skip
         ]
@@ -102,10 +121,13 @@ class RuleSet:
     def _run(self, index: int, folded: str, data: bytes) -> Iterator[tuple[Candidate, str]]:
         rule, pattern = self._rules[index]
         mask = f"[{rule.name.upper()}]"
+        taken = 0  # a rule may take more than its candidate, and must not read that again
         for match in pattern.finditer(data):
             start, end = match.span()
-            for found in rule.refine(Candidate(folded[start:end], folded, start, end)):
-                yield found, mask
+            if end > taken:
+                for found in rule.refine(Candidate(folded[start:end], folded, start, end)):
+                    taken = found.end
+                    yield found, mask
 
 
 compiled = cache(RuleSet)

@@ -4,15 +4,17 @@ The strings at one place in successive chunks form a lane, which is masked as on
 """
 
 import re
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any
 
 from otelmw.pii.edits import Edit, apply, apply_across
+from otelmw.pii.opaque import state_of
 from otelmw.pii.walk import Fields, Place, Walk
 
 Find = Callable[[str, str], list[Edit]]
+IsKept = Callable[[str, Place], bool]
 
 # These tell apart parallel choices, content blocks and tool calls.
 _INDEXES = (
@@ -42,19 +44,15 @@ class _Piece:
     masked: str
 
 
-def _state(holder: object) -> Mapping[Any, Any]:
-    return holder if isinstance(holder, dict) else getattr(holder, "__dict__", {})
-
-
-def _indexes(holder: object) -> tuple[object, ...]:
-    for source in (holder, *filter(None, map(_state(holder).get, _SIDECARS))):
-        state = _state(source)
+def indexes_of(holder: object) -> tuple[object, ...]:
+    for source in (holder, *filter(None, map(state_of(holder).get, _SIDECARS))):
+        state = state_of(source)
         if found := [state[name] for name in _INDEXES if isinstance(state.get(name), int)]:
             return tuple(found)
     return ()
 
 
-def _lane(place: Place) -> Hashable:
+def lane_of(place: Place) -> Hashable:
     steps: list[object] = []
     indexes: tuple[object, ...] = ()
     while place.outer is not None:
@@ -64,14 +62,14 @@ def _lane(place: Place) -> Hashable:
                 steps.append(key.removesuffix("_delta"))
         elif not indexes:  # an item's own index counts in place of its position in the list
             steps.append(key)
-        indexes = _indexes(place.holder)
+        indexes = indexes_of(place.holder)
         steps += indexes
         place = place.outer
     return tuple(steps)
 
 
 def _is_closing(chunk: object) -> bool:
-    kind = _state(chunk).get("type")
+    kind = state_of(chunk).get("type")
     return bool(_CLOSING.search(kind if isinstance(kind, str) else type(chunk).__name__))
 
 
@@ -82,14 +80,17 @@ def _keys(place: Place | None) -> Iterator[object]:
 
 
 class StreamMasker:
-    def __init__(self, find: Find, word: Callable[[str, str], str], fields: Fields) -> None:
-        self._find, self._word, self._fields = find, word, fields
+    def __init__(
+        self, find: Find, word: Callable[[str, str], str], fields: Fields, is_kept: IsKept
+    ) -> None:
+        self._find, self._word, self._fields, self._is_kept = find, word, fields, is_kept
 
     def mask(self, chunks: list[Any]) -> list[Any]:
         pieces = [self._collect(chunk) for chunk in chunks]
         lanes: dict[Hashable, list[_Piece]] = {}
         for piece in (piece for own in pieces for piece in own if piece.text):
-            lanes.setdefault(_lane(piece.place), []).append(piece)
+            if not self._is_kept(piece.text, piece.place):
+                lanes.setdefault(lane_of(piece.place), []).append(piece)
         for lane in lanes.values():
             self._mask_lane(lane)
         return [self._rewrite(chunk, own) for chunk, own in zip(chunks, pieces, strict=True)]

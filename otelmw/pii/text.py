@@ -6,8 +6,9 @@ from bisect import bisect_left
 from collections.abc import Iterator
 from functools import lru_cache
 
-from otelmw.pii.detectors import Scanner
-from otelmw.pii.edits import REDACTED, Edit, apply, merge, numbered
+from otelmw.pii.detectors import Scanner, says_what_it_holds
+from otelmw.pii.edits import Edit, apply, merge, numbered
+from otelmw.pii.tables import Cell, labelled_cells
 from otelmw.pii.walk import Fields, label_under
 
 _STRING = r'"(?:[^"\\]++|\\.)*+"'
@@ -22,8 +23,6 @@ _ESCAPE_LEVELS = 4
 
 
 def _is_json(text: str) -> bool:
-    if not _JSON_START.match(text):
-        return False
     try:
         _DECODER.decode(text)
     except (ValueError, RecursionError):
@@ -60,13 +59,13 @@ def _escaped(edits: list[Edit], text: str, offset: int = 0) -> list[Edit]:
     ]
 
 
-def _field_value(text: str, start: int) -> Edit:
-    """Mask the JSON value at `start`. One that was cut short is masked to the end of the text."""
-    try:
-        end = _DECODER.raw_decode(text, start)[1]
-    except (ValueError, RecursionError):
-        end = len(text)
-    return Edit(start, end, f'"{REDACTED}"')
+def _outside(cells: list[Cell], edits: list[Edit]) -> Iterator[Edit]:
+    """Leave out the figures in these cells, which their headers have judged."""
+    starts = [start for _, start, _ in cells]
+    for edit in edits:
+        at = bisect_left(starts, edit.start + 1) - 1
+        if at < 0 or edit.end > cells[at][2] or edit.mask.startswith(("[API_KEY", "[PASSWORD")):
+            yield edit
 
 
 class _Level:
@@ -84,24 +83,47 @@ class TextFinder:
 
     def find(self, text: str, label: str = "", levels: int = _ESCAPE_LEVELS) -> list[Edit]:
         """Edits in order. `label` is the key that the text stands under."""
-        if levels and _is_json(text):
+        if levels and _JSON_START.match(text) and _is_json(text):
             return list(self._in_json(text, label, levels - 1))
         return self._in_prose(text, label, _ESCAPE_LEVELS)
 
     def _in_prose(self, text: str, label: str, levels: int) -> list[Edit]:
-        if levels and len(plain := _unescape(text)) < len(text):
+        if levels and "\\" in text and len(plain := _unescape(text)) < len(text):
             edits = _escaped(self._in_prose(plain, label, levels - 1), text)
         else:
             edits = self._scanner.find(text, label)
-        return merge([*self._members(text), *edits]) if self._fields else edits
+            if "\n" in text and (cells := list(labelled_cells(text, self._is_telling))):
+                edits = merge([*self._in_cells(text, cells), *_outside(cells, edits)])
+        return merge([*self._members(text), *edits]) if self._fields.names else edits
+
+    def _is_telling(self, header: str) -> bool:
+        return header in self._fields or says_what_it_holds(header)
+
+    def _in_cells(self, text: str, cells: list[Cell]) -> Iterator[Edit]:
+        fields = self._fields
+        for name, start, end in cells:
+            if name not in fields:
+                found = self._scanner.find(text[start:end], name)
+                yield from (Edit(start + each.start, start + each.end, each.mask) for each in found)
+            elif start < end:
+                yield Edit(start, end, fields.mask(name, text[start:end]))
+
+    def _field_value(self, name: str, text: str, start: int) -> Edit:
+        """Mask the JSON value at `start`. One that was cut short is masked to the text's end."""
+        try:
+            value, end = _DECODER.raw_decode(text, start)
+        except (ValueError, RecursionError):
+            value, end = None, len(text)
+        mask = self._fields.mask(name, value if isinstance(value, str) else text[start:end])
+        return Edit(start, end, f'"{mask}"')
 
     def _members(self, text: str) -> Iterator[Edit]:
         """Named fields of JSON that is fenced, cut short or one of several lines."""
         position = 0
         while member := _MEMBER.search(text, position):
             position = member.end()
-            if _unescape(member[1]) in self._fields:
-                yield (edit := _field_value(text, position))
+            if (key := _unescape(member[1])) in self._fields:
+                yield (edit := self._field_value(key, text, position))
                 position = edit.end
 
     def _in_json(self, text: str, label: str, levels: int) -> Iterator[Edit]:
@@ -114,7 +136,7 @@ class TextFinder:
                 yield from self._in_key(key, token, level.keys)
                 level.value_label = label_under(level.label, key)
                 if key in self._fields and not text.startswith("null", position):
-                    yield (edit := _field_value(text, position))
+                    yield (edit := self._field_value(key, text, position))
                     position = edit.end
             elif string:
                 edits = self.find(_unescape(string[1:-1]), level.value_label, levels)

@@ -16,40 +16,50 @@ from enum import Enum
 from functools import lru_cache
 from io import IOBase
 from types import MemberDescriptorType, ModuleType
-from typing import Any, NamedTuple
+from typing import Any
 
-from otelmw.pii.edits import REDACTED, numbered
+from otelmw.core.text import RedactionError
+from otelmw.pii.edits import REDACTED, Naming, numbered
 
 MAX_DEPTH = 100
 
 _COLLECTIONS = (list, tuple, set, frozenset, deque)
 _DATA = (str, bytes, bytearray, int, Mapping, *_COLLECTIONS)
 _VAGUE_KEYS = frozenset({"number", "value", "home", "work", "primary", "secondary"})
+_COMMON_KEYS = frozenset(
+    """arguments choices completion_tokens content delta finish_reason function id index message
+    model name prompt_tokens role text tool_call_id tool_calls type usage""".split()  # noqa: SIM905
+)
 _BOOKKEEPING = frozenset({"__pydantic_fields_set__", "__weakref__", "__dict__"})
 
 
-class RedactionError(ValueError):
-    """A value cannot be redacted, so it must not be passed on."""
+class UncopyableError(RedactionError):
+    """An object holds a match, and no masked copy of it can be made."""
 
 
 class Fields:
     """Names whose whole value is masked. Case, `_` and `-` do not count."""
 
+    naming: Naming | None = None
+
     def __init__(self, names: Iterable[str]) -> None:
         names = list(names)
         if not all(isinstance(name, str) and _plain(name) for name in names):
             raise ValueError(f"fields must be names of keys or attributes, not {names!r}")
-        self._names = frozenset(map(_plain, names))
+        self.names = frozenset(map(_plain, names))
 
-    def __bool__(self) -> bool:
-        return bool(self._names)
+    def mask(self, name: str, value: object) -> str:
+        return REDACTED if self.naming is None else self.naming.of_field(name, value)
 
     def __contains__(self, name: object) -> bool:
-        return bool(self._names) and isinstance(name, str) and _plain(name) in self._names
+        return bool(self.names) and isinstance(name, str) and _plain(name) in self.names
 
 
 def _plain(name: str) -> str:
     return name.strip().casefold().replace("_", "").replace("-", "")
+
+
+NO_FIELDS = Fields(())
 
 
 def label_under(outer: str, key: object) -> str:
@@ -59,7 +69,8 @@ def label_under(outer: str, key: object) -> str:
     return f"{outer} {key}"[-40:] if outer and key in _VAGUE_KEYS else key
 
 
-class Place(NamedTuple):
+@dataclasses.dataclass(slots=True)
+class Place:
     """Where a value stands: under `key` in `holder`, which stands at `outer`."""
 
     label: str = ""
@@ -83,8 +94,15 @@ class Walk:
         self._done: dict[tuple[int, str], tuple[object, object]] = {}
 
     def visit(self, value: Any, place: Place = _ROOT) -> Any:
-        if value is None or isinstance(value, bool | float | Enum):
+        kind = type(value)
+        if kind is str:
+            return self._leaf(value, place)
+        if kind is dict or kind is list:
+            return self._nested(value, place)
+        if value is None or kind is bool or kind is float:
             return value
+        if isinstance(value, Enum):
+            return self.other(value, place)
         if isinstance(value, str):
             masked = self._leaf(value, place)
             return value if masked is value else str.__new__(type(value), masked)
@@ -92,9 +110,13 @@ class Walk:
             return self._number(value, place.label)
         if isinstance(value, bytes | bytearray):
             return self._bytes(value, place)
-        if isinstance(value, ModuleType) or (callable(value) and not _is_record(value)):
-            return value
+        if isinstance(value, ModuleType) or (callable(value) and not is_record(value)):
+            return self.other(value, place)
         return self._nested(value, place)
+
+    def other(self, value: Any, place: Place) -> Any:
+        """An enum's member, a function or a module, which has no parts to rewrite."""
+        return value
 
     def _number(self, value: int, label: str) -> int | str:
         if abs(value) >= 10**30:
@@ -104,9 +126,12 @@ class Walk:
         return value if masked is text else masked
 
     def _bytes(self, value: bytes | bytearray, place: Place) -> bytes | bytearray:
-        if 0 in value:  # an image or the like, in which a match would be chance
+        try:
+            text = value.decode(errors="strict" if 0 in value else "surrogateescape")
+        except UnicodeDecodeError:  # an image or the like, in which a match would be chance
             return value
-        text = value.decode(errors="surrogateescape")
+        if place.key in ("signature", "thought_signature", "redactedContent"):
+            return value
         masked = self._leaf(text, place)
         return value if masked is text else type(value)(masked.encode(errors="surrogateescape"))
 
@@ -119,10 +144,10 @@ class Walk:
         if len(self._open) >= MAX_DEPTH:
             raise RedactionError(f"Cannot redact a value nested more than {MAX_DEPTH} levels deep")
         self._open.add(identity)
-        if isinstance(value, Mapping):
-            result = self._mapping(value, place)
-        elif isinstance(value, _COLLECTIONS):
+        if isinstance(value, _COLLECTIONS):
             result = self._collection(value, place)
+        elif type(value) is dict or isinstance(value, Mapping):
+            result = self._mapping(value, place)
         elif isinstance(value, Iterator | AsyncIterator) and not isinstance(value, IOBase):
             # Reading it would use it up, and whoever serialises it next would read it unmasked.
             raise RedactionError("Cannot redact an iterator; use a list, or `yield` its items")
@@ -132,7 +157,7 @@ class Walk:
             items = list(value)  # a view cannot be rebuilt, so one that changes becomes a list
             result = value if (masked := self._collection(items, place)) is items else masked
         else:
-            result = self._object(value, place)
+            result = self.instance(value, place)
         self._open.remove(identity)
         self._done[identity, place.label] = value, result
         return result
@@ -140,8 +165,9 @@ class Walk:
     def _child(self, value: object, key: object, holder: object, place: Place) -> Any:
         if value is None:
             return None
-        if key in self._fields:
-            return value if isinstance(value, str) and value == REDACTED else REDACTED
+        if self._fields.names and key in self._fields:
+            mask = self._fields.mask(str(key), value)
+            return value if isinstance(value, str) and value == mask else mask
         return self.visit(value, Place(label_under(place.label, key), key, holder, place))
 
     def _mapping(self, value: Mapping[Any, Any], place: Place) -> Any:
@@ -149,7 +175,7 @@ class Walk:
         changed = False
         for key, item in value.items():
             new_item = self._child(item, key, value, place)
-            new_key = self._key(key)
+            new_key = key if key in _COMMON_KEYS else self._key(key)
             if isinstance(new_key, str) and new_key in items:
                 new_key = numbered(new_key, items, len(items) + 1)
             items[new_key] = new_item
@@ -174,9 +200,10 @@ class Walk:
             return clone
         return value._make(items) if names else type(value)(items)
 
-    def _object(self, value: object, place: Place) -> Any:
+    def instance(self, value: object, place: Place) -> Any:
+        """Any other object, by its attributes."""
         changes = {}
-        for name, item in _attributes(value).items():
+        for name, item in attributes_of(value).items():
             if (new := self._child(item, name, value, place)) is not item:
                 changes[name] = new
         if not changes:
@@ -190,7 +217,7 @@ class Walk:
         return clone
 
 
-def _is_record(value: object) -> bool:
+def is_record(value: object) -> bool:
     kind = type(value)
     return dataclasses.is_dataclass(kind) or hasattr(kind, "__pydantic_fields__")
 
@@ -206,7 +233,7 @@ def _slots(kind: type) -> tuple[str, ...]:
     )
 
 
-def _attributes(value: Any) -> dict[str, Any]:
+def attributes_of(value: Any) -> dict[str, Any]:
     """An object's state, less the private handles that lead to clients, sessions and locks."""
     state = dict(getattr(value, "__dict__", ()))
     state.update((name, getattr(value, name, None)) for name in _slots(value.__class__))
@@ -215,7 +242,7 @@ def _attributes(value: Any) -> dict[str, Any]:
     return {
         name: item
         for name, item in state.items()
-        if not name.startswith("_") or isinstance(item, _DATA) or _is_record(item)
+        if not name.startswith("_") or isinstance(item, _DATA) or is_record(item)
     }
 
 
@@ -227,9 +254,9 @@ def _clone(value: Any) -> Any:
     try:
         clone = copy.copy(value)
     except TypeError as error:
-        raise RedactionError(f"Cannot copy a {type(value).__name__} to redact it") from error
+        raise UncopyableError(f"Cannot copy a {type(value).__name__} to redact it") from error
     if clone is value:
-        raise RedactionError(f"Cannot copy a {type(value).__name__} to redact it")
+        raise UncopyableError(f"Cannot copy a {type(value).__name__} to redact it")
     return clone
 
 

@@ -7,6 +7,7 @@ from otelmw.policies.budget import Balance, Budget
 from otelmw.policies.call_limit import CallLimit
 from otelmw.policies.circuit_breaker import CircuitBreaker
 from otelmw.policies.limit_result import LimitResult
+from otelmw.policies.pseudonymize import Pseudonymize
 from otelmw.policies.rate_limit import RateLimit
 from otelmw.policies.recover_errors import RecoverErrors
 from otelmw.policies.redact import Redact
@@ -25,6 +26,7 @@ __all__ = [
     "CallLimit",
     "CircuitBreaker",
     "LimitResult",
+    "Pseudonymize",
     "RateLimit",
     "RecoverErrors",
     "Redact",

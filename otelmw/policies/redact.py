@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import copy
-import re
 from collections.abc import Callable, Iterable
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, Literal
 
 from otelmw.core.context import Context, ToolContext
 from otelmw.core.middleware import Ability, CallNext, Middleware
 from otelmw.core.signals import Denied, Failed, Layer, Refusal, Rejected, Verdict
+from otelmw.core.text import RedactionError
 from otelmw.policies.base import RefusingPolicy
 from otelmw.policies.bind_identity import bound_arguments
+from otelmw.policies.prompts import NoMasks, readably, rewrite_prompts
 from otelmw.tools.result import is_result
 
 if TYPE_CHECKING:
@@ -25,24 +26,20 @@ _TOOLS: frozenset[Layer] = frozenset({"tool"})
 _INPUTS = {"arguments": _TOOLS, "prompts": _CONVERSATIONS}
 _OUTPUTS = {"results": _TOOLS, "output": _CONVERSATIONS}
 _TARGETS: tuple[Target, ...] = ("arguments", "results", "prompts", "output")
-# Other options are settings, such as an API key or a tool's schema, which a mask would break.
-_PROMPT_OPTION = re.compile(
-    r"(?:\w+_)?(?:system|instructions?|prompts?|messages?|history|input|question|query|contents?"
-    r"|prediction|suffix|documents|args)"
-)
-# These name a prompt if they hold text, and otherwise a host's settings or its own objects.
-_TEXT_OPTION = re.compile(r"(?:\w+_)?(?:text|task|context|request|body|conversation|notes?)")
+_ADVICE = "a mask for data that was removed. A tool cannot act on it, so leave that data alone."
 
 
 class Redact(RefusingPolicy):
     """Covers tools' `arguments` and `results`, and the `prompts` and `output` of models and runs.
 
+    Arguments are masked only if `on` names them. Otherwise a call whose arguments hold a mask is
+    denied, and with no `on`, so is one whose arguments hold personal data.
     `fields` and `detectors` are those of `otelmw.pii.Redactor`.
     """
 
     def __init__(
         self,
-        on: Iterable[Target] | Target = _TARGETS,
+        on: Iterable[Target] | Target | None = None,
         *,
         fields: Iterable[str] = (),
         detectors: Iterable[DetectorLike] | None = None,
@@ -53,7 +50,7 @@ class Redact(RefusingPolicy):
         from otelmw.pii import Redactor
 
         super().__init__(only=only, enforce=enforce)
-        targets = [on] if isinstance(on, str) else list(on)
+        targets = [on] if isinstance(on, str) else list(_TARGETS if on is None else on)
         if not targets or any(target not in _TARGETS for target in targets):
             raise ValueError(f"on must list some of {', '.join(_TARGETS)}, not {on!r}")
         if action not in ("mask", "refuse"):
@@ -63,9 +60,19 @@ class Redact(RefusingPolicy):
         self._before = frozenset(layer for each in targets for layer in _INPUTS.get(each, ()))
         self._after = frozenset(layer for each in targets for layer in _OUTPUTS.get(each, ()))
         self.layers = self._before | self._after
-        self.changes_arguments = self._masks and "tool" in self._before
-        self.judges_arguments = action == "refuse" and "tool" in self._before
-        self.judges_prompts = enforce and "model" in self._before
+        self.changes_arguments = self._masks and on is not None and "tool" in self._before
+        self._no_masks = None
+        if self._masks and not self.changes_arguments:
+            self._no_masks = NoMasks(self.policy_name, self.redactor.mask_in, _ADVICE)
+        refuses_arguments = "tool" in self._before and (on is None or action == "refuse")
+        self.judges_arguments = refuses_arguments or self._no_masks is not None
+        self.judges_prompts = self.cleans_text = enforce and "model" in self._before
+        # A model that has seen no real value has none to think about.
+        is_unseen = "prompts" in targets
+        self._for_conversations = self.redactor.keeping_thinking() if is_unseen else self.redactor
+
+    def for_other_tools(self) -> Middleware | None:
+        return self._no_masks
 
     def for_library_call(self, model: str) -> Middleware | None:
         return self._refusing if "model" in self._before else None
@@ -83,14 +90,14 @@ class Redact(RefusingPolicy):
     def needs_at(self, layer: Layer) -> frozenset[Ability]:
         needs: set[Ability] = {"observe"}
         if layer in self._before:
-            needs.add("rewrite" if self._masks else "refuse")
+            rewrites = self.changes_arguments if layer == "tool" else self._masks
+            needs.add("rewrite" if rewrites else "refuse")
         if layer in self._after:
             needs.add("replace")
         return frozenset(needs if self.enforce else ())
 
     async def process(self, ctx: Context, call_next: CallNext) -> None:
-        if ctx.layer in self._before:
-            await self.judge(ctx)
+        await self.judge(ctx)
         if ctx.layer not in self._after:
             return await call_next()
         self.watch_stream(ctx)
@@ -104,35 +111,46 @@ class Redact(RefusingPolicy):
         await self.decide(ctx, self._clean_output(ctx))
 
     async def judge(self, ctx: Context) -> None:
-        await self.decide(ctx, self._clean_input(ctx))
+        if self._no_masks is not None and isinstance(ctx, ToolContext):
+            await self._no_masks.examine(ctx)
+        if ctx.layer in self._before:
+            await self.decide(ctx, self._clean_input(ctx))
+
+    def clean_text(self, ctx: Context) -> None:
+        rewrite_prompts(ctx, partial(self._cleaned, self._for_conversations.prompt, self._masks))
 
     async def _clean_input(self, ctx: Any) -> None:
-        if isinstance(ctx, ToolContext):
-            bound = bound_arguments(ctx)  # a mask would change whom the tool acts for
-            free = {name: value for name, value in ctx.arguments.items() if name not in bound}
-            if (masked := self._cleaned(free, self.redactor.redact, Denied)) is not free:
-                ctx.arguments = masked | bound
-            return
-        ctx.messages = self._cleaned(ctx.messages, self.redactor.redact, Denied)
-        prompts = {key: value for key, value in ctx.options.items() if _is_prompt(key, value)}
-        if (masked := self._cleaned(prompts, self.redactor.redact, Denied)) is not prompts:
-            ctx.options = {**ctx.options, **masked}
+        if not isinstance(ctx, ToolContext):
+            return self.clean_text(ctx)
+        free, bound = ctx.arguments, bound_arguments(ctx)  # a mask would change whom it acts for
+        if bound:
+            free = {name: value for name, value in free.items() if name not in bound}
+        if (
+            masked := self._cleaned(self.redactor.redact, self.changes_arguments, free)
+        ) is not free:
+            ctx.arguments = masked | bound
 
     async def _clean_output(self, ctx: Context) -> None:
-        output = self.output(ctx)
-        is_chunks = ctx.streaming and isinstance(output, list)
-        mask: Any = self.redactor.chunks if is_chunks else self.redactor.redact
-        if (masked := self._cleaned(output, mask, Rejected)) is not output:
+        if (output := self.output(ctx)) is None:
+            return
+        redactor = self.redactor if ctx.layer == "tool" else self._for_conversations
+        masked = output
+        if is_chunks := ctx.streaming and isinstance(output, list):
+            masked = self._cleaned(redactor.chunks, self._masks, masked, Rejected)
+        if ctx.layer == "tool" or not is_chunks:
+            mask = redactor.shown if ctx.layer == "tool" else redactor.redact
+            masked = self._cleaned(mask, self._masks, masked, Rejected)
+        if masked is not output:
             ctx.result = masked
 
-    def _cleaned(self, value: Any, mask: Callable[[Any], Any], refusal: type[Refusal]) -> Any:
-        from otelmw.pii import RedactionError
-
-        try:
-            masked = mask(value)
-        except RedactionError as error:
-            raise refusal("unredactable", f"{error}.") from None
-        if masked is not value and not self._masks:
+    def _cleaned(
+        self,
+        mask: Callable[[Any], Any],
+        may_mask: bool,
+        value: Any,
+        refusal: type[Refusal] = Denied,
+    ) -> Any:
+        if (masked := readably(mask, value, refusal)) is not value and not may_mask:
             raise refusal("sensitive_data", "Personal data or a secret may not pass here.")
         return masked
 
@@ -150,8 +168,6 @@ class Redact(RefusingPolicy):
         return masked.with_traceback(error.__traceback__)
 
     def _masked_copy(self, error: Exception) -> Exception:
-        from otelmw.pii import RedactionError
-
         try:
             masked = self.redactor.redact(error)
         except RedactionError:
@@ -164,8 +180,3 @@ class Redact(RefusingPolicy):
                 if (part := getattr(error, name)) is not None:
                     setattr(masked, name, self.redactor.redact(part))
         return masked
-
-
-def _is_prompt(option: str, value: object) -> bool:
-    is_text = isinstance(value, str) and _TEXT_OPTION.fullmatch(option)
-    return bool(is_text or _PROMPT_OPTION.fullmatch(option))

@@ -23,13 +23,13 @@ def echo(value):
 
 @each_kind
 @pytest.mark.parametrize("layer", COVERS)
-@pytest.mark.parametrize("on", ["arguments", "results", "prompts", "output", None])
+@pytest.mark.parametrize("on", ["arguments", "results", "prompts", "output"])
 def test_each_target_covers_its_own_side_of_its_own_layers(seen, kind, layer, on):
     got = []
-    pipeline = seen.pipeline(Redact() if on is None else Redact(on=[on]))
+    pipeline = seen.pipeline(Redact(on=[on]))
     function = getattr(pipeline, layer)(as_kind(kind, lambda text: got.append(text) or TEXT))
     got.append(invoke(kind, function, TEXT))
-    assert got == [MASKED if on in (None, side) else TEXT for side in COVERS[layer]]
+    assert got == [MASKED if on == side else TEXT for side in COVERS[layer]]
 
 
 async def test_no_chunk_holds_part_of_an_address(seen):
@@ -86,7 +86,7 @@ def test_prompts_include_instructions_but_not_settings(seen):
     ],
 )
 def test_detectors_neither_miss_nor_overreach(seen, text, stays):
-    assert (seen.pipeline(Redact()).tool(echo)(text) == text) == stays
+    assert (seen.pipeline(Redact()).model(echo)(text) == text) == stays
 
 
 def test_fields_and_detectors_are_chosen(seen):
@@ -180,7 +180,7 @@ def test_captured_content_uses_its_fields(seen):
 
 
 def test_the_default_on_labelled_sentences(seen, corpus):
-    tool = seen.pipeline(Redact()).tool(echo)
+    tool = seen.pipeline(Redact()).model(echo)
     removed, changed = [], []
     for row in corpus("pii_sentences.jsonl"):
         text, masked = row["text"], tool(row["text"])

@@ -50,8 +50,8 @@ class _ModelCall(ModelCall):
         messages = request.contents if run is None else run.as_rewritten(request.contents)
         super().__init__(plan, model, name, provider, messages, options, url=url)
         self.ctx.native = request
-        if run is not None:
-            self.vouch_for_tools()
+        self.tools_are_guarded = run is not None
+        self.answer_tools = "set_model_response", "finish_task"
         self.check_tools(wrapping.request_gaps(request, self.ctx.agent))
 
     async def respond(self) -> Responses:

@@ -63,15 +63,9 @@ class _ToolCall(ToolCall):
     def __init__(self, plan: Plan, tool: Any, arguments: dict[str, Any], context: Any) -> None:
         if run := Run.current():
             run.take(context.function_call_id)
-        super().__init__(
-            plan,
-            tool.name,
-            arguments,
-            call_id=context.function_call_id,
-            schema=partial(wrapping.schema_of, tool),
-            function=getattr(tool, "func", tool),
-            native=context,
-        )
+        schema, function = partial(wrapping.schema_of, tool), getattr(tool, "func", tool)
+        call_id = context.function_call_id
+        super().__init__(plan, tool.name, arguments, call_id, schema, function, context)
         self._is_function = isinstance(tool, FunctionTool)
 
     def error_result(self, text: str) -> Any:

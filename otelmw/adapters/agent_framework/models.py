@@ -30,18 +30,12 @@ class _ModelCall(Exchange, ModelCall):
         self._method, self._request = method, request
         run: Any = AgentRun.current()
         messages, options = list(request["messages"]), dict(request["options"])
-        super().__init__(
-            plan,
-            client,
-            options.get("model") or getattr(client, "model", None),
-            getattr(client, "OTEL_PROVIDER_NAME", None),
-            messages,
-            options,
-            url=client.service_url(),
-            run=run if run and run.subject.client is client else None,
-        )
+        name, url = options.get("model") or getattr(client, "model", None), client.service_url()
+        provider = getattr(client, "OTEL_PROVIDER_NAME", None)
+        run = run if run and run.subject.client is client else None
+        super().__init__(plan, client, name, provider, messages, options, url=url, run=run)
         self.ctx.native = af.ChatContext(client, messages, options, bool(request.get("stream")))
-        self.vouch_for_tools()  # the client's own loop runs them, or else they are gaps
+        self.tools_are_guarded = True  # the client's own loop runs them, or else they are gaps
         self.check_tools(wrapping.tool_gaps(client, options.get("tools") or (), self.ctx.agent))
 
     def send(self) -> Any:

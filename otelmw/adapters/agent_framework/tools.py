@@ -48,15 +48,7 @@ class _ToolCall(ToolCall):
         sent = run and run.take(call_id)
         if self._approval is not None:
             sent = self._approval.function_call.arguments
-        super().__init__(
-            plan,
-            tool.name,
-            sent,
-            call_id=call_id,
-            schema=tool.parameters,
-            function=tool.func,
-            native=context,
-        )
+        super().__init__(plan, tool.name, sent, call_id, tool.parameters, tool.func, context)
         if self.is_malformed:
             self.answer_malformed_with(_FunctionArgumentValidationError)
         elif self.ctx.arguments != given and _converted(tool, self.ctx.arguments) == given:

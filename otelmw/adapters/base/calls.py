@@ -3,6 +3,7 @@
 from collections.abc import Awaitable, Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import replace
+from operator import attrgetter
 from typing import Any, Generic, Self, TypeVar
 
 from opentelemetry import trace
@@ -21,11 +22,28 @@ from otelmw.core.sync_stream import Stream
 C = TypeVar("C", bound=Context)
 
 
+def engine_field(path: str) -> Any:
+    """A part of the engine's state that a call shows its adapter."""
+    return property(
+        attrgetter(f"_engine.{path}"), lambda call, value: setattr(call._engine, path, value)
+    )
+
+
 class Call(Generic[C]):
     """One call, between its context and its host. `subject` is the host's object that makes it."""
 
     #: A pause that the host has swallowed on its way here.
     signal: Signal | None = None
+    plan: Plan = engine_field("plan")
+    # These hold once the call has started.
+    is_running: bool = engine_field("running")
+    has_middleware: bool = engine_field("chain.wraps")
+    #: Middleware judges the result, so no part of it may be released early.
+    holds_stream: bool = engine_field("chain.holds_stream")
+    repeats: bool = engine_field("chain.repeats")
+    is_released: bool = engine_field("released")
+    #: What has ended the root run, if anything has.
+    abort: Abort | None = engine_field("tree.abort")
 
     def __init__(self, ctx: C, subject: object) -> None:
         self.ctx, self.subject, self._engine = ctx, subject, ctx._engine
@@ -47,46 +65,14 @@ class Call(Generic[C]):
         return None if ctx is None else ctx._engine.adapter
 
     @property
-    def plan(self) -> Plan:
-        return self._engine.plan
-
-    @property
     def middleware(self) -> list[Middleware]:
         """All the middleware, of any layer, that is in force for this call."""
         return [*self.plan.middleware, *self._engine.request.middleware]
-
-    # These hold once the call has started.
-
-    @property
-    def is_running(self) -> bool:
-        return self._engine.running
-
-    @property
-    def has_middleware(self) -> bool:
-        return self._engine.chain.wraps
-
-    @property
-    def holds_stream(self) -> bool:
-        """Middleware judges the result, so no part of it may be released early."""
-        return self._engine.chain.holds_stream
-
-    @property
-    def repeats(self) -> bool:
-        return self._engine.chain.repeats
-
-    @property
-    def is_released(self) -> bool:
-        return self._engine.released
 
     @property
     def is_cancelled(self) -> bool:
         task = self._engine.tree.tasks.get(self.ctx)
         return task is not None and task.cancelling() > 0
-
-    @property
-    def abort(self) -> Abort | None:
-        """What has ended the root run, if anything has."""
-        return self._engine.tree.abort
 
     def applying(self) -> list[Middleware]:
         """The middleware that will wrap this call."""

@@ -1,15 +1,17 @@
 """A host's model call, and what its reply says."""
 
 import copy
-from collections.abc import Iterable
+import functools
+from collections.abc import Collection, Iterable
 from types import MethodType
 from typing import Any
 
-from otelmw.adapters.base.calls import Call
+from otelmw.adapters.base.calls import Call, engine_field
 from otelmw.adapters.base.coverage import Seam
 from otelmw.adapters.base.runs import RunCall
 from otelmw.core.context import ModelContext
 from otelmw.core.plan import Plan
+from otelmw.core.rewriting import Rewriting
 from otelmw.core.usage import Usage
 from otelmw.cost.hosts import locate
 from otelmw.cost.unbilled import was_not_billed
@@ -20,6 +22,14 @@ class ModelCall(Call[ModelContext]):
 
     #: False if the application has told its host not to ask a stream for its usage.
     asks_usage = True
+    #: Set it where there is no run, but the host will run the offered tools through the pipeline.
+    tools_are_guarded: bool = engine_field("tools_are_guarded")
+    #: A client that was never wrapped makes this call, so it may be a library's.
+    is_unwrapped: bool = engine_field("by_unwrapped_client")
+    #: The offered tools whose calls are structured output.
+    answer_tools: Collection[str] = engine_field("answer_tools")
+    #: What reads the reply, if that is not the call's result as it stands.
+    reader: Any = engine_field("reader")
 
     def __init__(
         self,
@@ -40,6 +50,7 @@ class ModelCall(Call[ModelContext]):
         super().__init__(ModelContext(plan, name or "unknown", provider, messages, options), model)
         self.run, self.ctx.native, self._name = run, model, self.ctx.name
         self._engine.server, self._engine.tools_are_guarded = server, run is not None
+        self._engine.hides_client = not _has_hooked_client(type(model))  # type: ignore[arg-type]
 
     def check_tools(self, gaps: Iterable[Seam]) -> None:
         """`refuse_gaps`, for what the request offers that the host will not run itself."""
@@ -57,26 +68,17 @@ class ModelCall(Call[ModelContext]):
         vars(model)[field] = self.ctx.name
         return MethodType(method.__func__, model)
 
+    def rewritten(self, reply: Any) -> Any:
+        """A whole reply that the caller gets by another way than as the call's result."""
+        return Rewriting(self.ctx).whole(reply)
+
+    @property
+    def changes_chunks(self) -> bool:
+        return self.holds_stream or bool(self._engine.rewriters)
+
     def note_lost_request(self, error: BaseException | None) -> None:
         """The client is about to repeat a request that ended with `error`."""
         self._engine.lost += not was_not_billed(error)
-
-    def vouch_for_tools(self) -> None:
-        """There is no run, but the host will run the offered tools through the pipeline."""
-        self._engine.tools_are_guarded = True
-
-    def mark_unwrapped(self) -> None:
-        """A client that was never wrapped makes this call, so it may be a library's."""
-        self._engine.by_unwrapped_client = True
-
-    @property
-    def reader(self) -> Any:
-        """What reads the reply, if that is not the call's result as it stands."""
-        return self._engine.reader
-
-    @reader.setter
-    def reader(self, reader: Any) -> None:
-        self._engine.reader = reader
 
     def received(
         self, usage: Usage | None, reply_id: str | None, model: str | None, reason: object
@@ -85,3 +87,10 @@ class ModelCall(Call[ModelContext]):
         ctx = self.ctx
         ctx.usage, ctx.response_id, ctx.response_model = usage, reply_id, model
         ctx.finish_reasons = (str(reason),) if reason else ()
+
+
+@functools.lru_cache(maxsize=256)
+def _has_hooked_client(model: type) -> bool:
+    return any(
+        name in each.__module__ for each in model.__mro__ for name in ("openai", "anthropic")
+    )

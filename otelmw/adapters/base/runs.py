@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any, Self
@@ -69,8 +68,7 @@ class RunCall(Call[AgentContext]):
 
     def release_as_it_goes(self) -> bool:
         """Hold no stream back, as the adapter will hold what it can. Returns whether it must."""
-        holds, self._engine.chain = self.holds_stream, copy.copy(self._engine.chain)
-        self._engine.chain.holds_stream = False
+        holds, self._engine.chain = self.holds_stream, self._engine.chain.holding(False)
         return holds
 
     @contextmanager

@@ -29,7 +29,6 @@ class ToolCall(Call[ToolContext]):
         plan: Plan,
         name: str,
         arguments: object,
-        *,
         call_id: str | None = None,
         schema: SchemaSource = None,
         function: object = None,

@@ -37,13 +37,14 @@ class ChatCall(ModelCall):
         self.asks_usage = fields.get("stream_usage") is not False
         self._local, offered = NATIVE_TOOLS.get(), options.get("tools") or ()
         if self._local is not None:
-            self.vouch_for_tools()
+            self.tools_are_guarded = True
         elif run is not None:
             self._local = run.tools
+            is_forced = options.get("tool_choice") and self.middleware
+            if is_forced and "structured_response" in run.ctx.native.channels:
+                self.answer_tools = {*tool_names(offered)} - _existing_tools()
         elif offered and self.middleware:
-            _find_earlier_tools()
-            existing = {tool.name for tool in list(TOOLS.values())}
-            note_guarded(self, None, existing.intersection(tool_names(offered)))
+            note_guarded(self, None, {*tool_names(offered)} & _existing_tools())
         self.check_tools(hosted_tools(offered, self._local or (), self.ctx.agent))
 
     def request(self) -> tuple[list[Any], dict[str, Any]]:
@@ -92,6 +93,11 @@ def hosted_tools(tools: Iterable[Any], local: Collection[str], agent: str) -> li
 def _is_built_in(tool: dict[str, Any]) -> bool:
     kind = tool.get("type")
     return kind not in _FUNCTION_TYPES if kind else _FUNCTION_KEYS.isdisjoint(tool)
+
+
+def _existing_tools() -> set[str]:
+    _find_earlier_tools()
+    return {tool.name for tool in list(TOOLS.values())}
 
 
 @functools.cache

@@ -69,15 +69,10 @@ class _ToolCall(ToolCall):
             self._arguments = dict.fromkeys(list(tool.args)[:1], given)
         run = GraphRun.current()
         self._carrier = run.carrier if run else None
-        super().__init__(
-            plan,
-            tool.name,
-            self._arguments,
-            call_id=run.take_alike(call_id, tool.name, self._arguments) if run else call_id,
-            schema=functools.partial(schema_of, tool),
-            function=vars(tool).get("func") or vars(tool).get("coroutine"),
-            native=tool,
-        )
+        call_id = run.take_alike(call_id, tool.name, self._arguments) if run else call_id
+        schema = functools.partial(schema_of, tool)
+        function = vars(tool).get("func") or vars(tool).get("coroutine")
+        super().__init__(plan, tool.name, self._arguments, call_id, schema, function, tool)
         self.subject = tool
 
     def run(self, body: functools.partial[Any]) -> Any:

@@ -64,15 +64,10 @@ class _ToolCall(ToolCall):
         self._started, name = time.monotonic(), tool.qualified_name
         self._bad_input = f"Invalid JSON input for tool {tool.name}"
         server = tool._mcp_server_ref and tool._mcp_server_ref()
-        super().__init__(
-            run.plan,
-            name,
-            text,
-            call_id=getattr(context, "tool_call_id", None) or run.find_call(name, text),
-            schema=functools.partial(schemas.as_accepted, tool),
-            function=server or getattr(tool, "__wrapped__", None),
-            native=tool,
-        )
+        call_id = getattr(context, "tool_call_id", None) or run.find_call(name, text)
+        schema = functools.partial(schemas.as_accepted, tool)
+        function = server or getattr(tool, "__wrapped__", None)
+        super().__init__(run.plan, name, text, call_id, schema, function, tool)
         if self.is_malformed and _sdk_invoker(tool) is not None:
             self.answer_malformed_with(lambda _: sdk.ModelBehaviorError(self._bad_input))
 

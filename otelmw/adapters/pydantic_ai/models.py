@@ -47,6 +47,7 @@ class _Call(ModelCall):
     run: Run | None
     #: The stream of the latest attempt.
     _live: StreamedResponse | None = None
+    _whole: ModelResponse | None = None
 
     def __init__(
         self,
@@ -70,6 +71,7 @@ class _Call(ModelCall):
         name, url, run = model.model_name, model.base_url, Run.current()
         super().__init__(plan, model, name, model.system, messages, given.copy(), url=url, run=run)
         agent = self.ctx.agent
+        self.answer_tools = [tool.name for tool in parameters.output_tools]
         external = (tool for tool in parameters.function_tools if tool.kind == "external")
         self.refuse_gaps(external_tool(tool.name, agent) for tool in external)
         self.check_tools(wrapping.hosted_tools(parameters.native_tools, agent))
@@ -121,6 +123,7 @@ class _Call(ModelCall):
                 self.ctx.mark("cancelled")
             else:
                 self._describe(live.get())
+            self._whole = self.rewritten(live.get())
 
     def _describe(self, response: ModelResponse) -> None:
         used, tier = response.usage, (response.provider_details or {}).get("service_tier")
@@ -139,7 +142,7 @@ class _Call(ModelCall):
         )
         if held and isinstance(held[0], str | ModelResponse):
             return replay(self._as_response(held[0]), replay_events=True)
-        return replay(self._live.get() if self._live else ModelResponse([]), replay_events=held)
+        return replay(self._whole or ModelResponse([]), replay_events=held)
 
     def _as_response(self, answer: str | ModelResponse) -> ModelResponse:
         if isinstance(answer, str):

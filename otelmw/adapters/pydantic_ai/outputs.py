@@ -43,14 +43,9 @@ class OutputFunctions:
             return await process(changed)
 
         sent, validate = Run.enclosing().notes[self, _call_id(about)]  # type: ignore[union-attr]
-        call = _OutputCall(
-            self._plan,
-            about.function_name or "output",
-            _unfenced(sent, partial=native.partial_output),
-            call_id=_call_id(about),
-            schema=about.object_def.json_schema,
-            native=native,
-        )
+        name, schema = about.function_name or "output", about.object_def.json_schema
+        arguments = _unfenced(sent, partial=native.partial_output)
+        call = _OutputCall(self._plan, name, arguments, _call_id(about), schema, native=native)
         if about.function_name is None:
             call.refuse_gaps([wrapping.OUTPUT_UNION])
         shown = as_json(call.ctx.arguments)

@@ -118,10 +118,7 @@ class _Execution(_Call):
         self._tool, self._validated, self._execute = tool, validated, execute
         call_id, schema = native.tool_call_id, tool.tool_def.parameters_json_schema
         sent = run.take(call_id) if (run := Run.enclosing()) else None
-        function = _function_of(tool)
-        super().__init__(
-            plan, name, sent, call_id=call_id, schema=schema, function=function, native=native
-        )
+        super().__init__(plan, name, sent, call_id, schema, _function_of(tool), native)
         arguments, is_sent = self.ctx.arguments, sent is not None and not self.is_malformed
         is_partial = is_sent and not arguments.keys() >= set(schema.get("required", ()))
         if arguments != validated and not (is_sent and self._converts(arguments)):

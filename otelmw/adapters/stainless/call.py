@@ -31,14 +31,12 @@ class ClientCall(ModelCall):
             self.settings.url = client.base_url, str(client.base_url)
         name, url = str(body.get("model") or name), self.settings.url[1]
         super().__init__(plan, client, name, None, None, body, url=url)
-        ctx, outer, is_wrapped = self.ctx, self.ctx.parent, own_plan(client) is not None
+        ctx, outer, self.is_unwrapped = self.ctx, self.ctx.parent, own_plan(client) is None
         #: The model call that this client only sends: a decorated function's, or a framework's.
-        self._sends_for = None if is_wrapped or not outer or outer.layer != "model" else outer
+        self._sends_for = outer if self.is_unwrapped and outer and outer.layer == "model" else None
         senders = getattr(self._sends_for, "provider", None)
         named = self.settings.provider, api.cloud_of(client), ctx.provider, senders, api.maker
         ctx.provider = next(each for each in named if each and each != "unknown")
-        if not is_wrapped:
-            self.mark_unwrapped()
 
 
 class OpaqueCall(ClientCall):
@@ -85,7 +83,7 @@ class WholeCall(ClientCall):
         self.asks_usage = self.settings.asks_usage and (not judged or judged.asks_usage)
         self.ctx.operation = endpoint.operation
         if not judged and (self.middleware or self.plan.captures):
-            _unroll_generators(body, options)
+            unroll_generators(body, options)
             if any("rewrite" in one.needs_at("model") for one in self.applying()):
                 body = _copied(api.plain(body))
             self.check_tools(api.gaps(body, options.headers or {}))
@@ -114,7 +112,7 @@ class WholeCall(ClientCall):
         if self.repeats:
             changes["max_retries"] = 0
         if self.options.post_parser and not (self.raw or ctx.streaming):
-            self.reader = changes["post_parser"] = _Parser(self.options.post_parser)
+            self.reader = changes["post_parser"] = _Parser(self.options.post_parser, self)
         options = self.options.model_copy(update=changes) if changes else self.options
         return self._request(self.cast_to, options, **self.how)
 
@@ -188,12 +186,12 @@ class _Parser:
     makes: type | None = None
     _body: Any = None
 
-    def __init__(self, parse: Callable[[Any], Any]) -> None:
-        self._parse = parse
+    def __init__(self, parse: Callable[[Any], Any], call: ModelCall) -> None:
+        self._parse, self._call = parse, call
 
     def __call__(self, body: Any) -> Any:
         self._body = body
-        parsed = self._parse(body)
+        parsed = self._parse(self._call.rewritten(body))
         self.makes = type(parsed)
         return parsed
 
@@ -215,7 +213,7 @@ def as_json(value: Any) -> str:
     return as_text(value)
 
 
-def _unroll_generators(body: dict[str, Any], options: Any) -> None:
+def unroll_generators(body: Any, options: Any) -> None:
     """A generator can be read only once, so the client must send our list in its place."""
     if lists := {name: list(value) for name, value in body.items() if hasattr(value, "__next__")}:
         body.update(lists)

@@ -32,7 +32,7 @@ class Events:
 
     def begin(self) -> None:
         self._arrived = []
-        if self._source is not None and not self._call.holds_stream:
+        if self._source is not None and not self._call.changes_chunks:
             self._source._decoder = _Listener(self._source._decoder, self._arrived)
 
     def drop_last(self) -> None:

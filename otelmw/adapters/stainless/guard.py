@@ -1,5 +1,6 @@
 """Serves a client's entry points: tells a model call from any other request, and opens it."""
 
+import re
 import sys
 from time import monotonic
 from typing import Any
@@ -8,13 +9,16 @@ import httpx2
 
 from otelmw.adapters.base import Plan, bind, own_plan
 from otelmw.adapters.stainless.api import UNTYPED, Api, Endpoint, Settings
-from otelmw.adapters.stainless.call import ClientCall, OpaqueCall, WholeCall
+from otelmw.adapters.stainless.call import ClientCall, OpaqueCall, WholeCall, unroll_generators
 from otelmw.adapters.stainless.streamed import StreamedCall
-from otelmw.core import waiting
+from otelmw.core import texts, waiting
 from otelmw.core.scope import current
+from otelmw.cost.counts import fields
 
 # The deadline must strike first, so that the caller gets `TimedOut` and not the client's error.
 _GRACE_SECONDS = 0.05
+_ONLY_READ = ("count_tokens", "input_tokens", "moderations", "search")
+_ADMINISTERS = re.compile("organization|projects|tunnels|user_profiles|vaults|webhook").match
 
 
 def wrap(client: Any, plan: Plan, provider: str | None, stream_usage: bool | None) -> Any:
@@ -47,9 +51,22 @@ def request(
             return kind(api, plan, client, send, route, cast_to, options, how).start()
         route = UNTYPED
     if route is None:
-        return send(cast_to, options, **how)
+        return send(cast_to, _cleaned(api, plan, options), **how)
     call = OpaqueCall(api, plan, client, route, options.json_data)
     return (call.acall if call.is_async else call.call)(lambda ctx: send(cast_to, options, **how))
+
+
+def _cleaned(api: Api, plan: Plan, options: Any) -> Any:
+    """A request that is not billed may still carry the user's text."""
+    path = options.url.partition("?")[0].removeprefix("/v1").strip("/")
+    if options.method.lower() == "get" or _ADMINISTERS(path) or not texts.are_read(plan):
+        return options
+    unroll_generators(fields(options.json_data), options)
+    body = api.plain({**fields(options.json_data), **(options.extra_json or {})})
+    name, is_kept = path.partition("/")[0], not path.endswith(_ONLY_READ)
+    sent = texts.cleaned(plan, name, body, is_kept=is_kept, has_files=bool(options.files))
+    changes = {"json_data": sent, "extra_json": None}
+    return options if sent is body else options.model_copy(update=changes)
 
 
 def before_attempt(plan: Plan, client: Any, prepare: Any, /, options: Any) -> Any:

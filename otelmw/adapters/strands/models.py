@@ -68,6 +68,8 @@ class _Call(ModelCall):
         options.update(tools=keywords.get("tool_specs") or [], instructions=self._instructions)
         name, url = settings.model_name(config), settings.url_of(model, provider)
         super().__init__(plan, model, name, provider, messages, options, url=url, run=Run.current())
+        made = getattr(self.run, "made_tools", {})
+        self.answer_tools = [name for name in made if made[name].tool_type == "structured_output"]
         self.check_tools(settings.hosted_tools(config, self.ctx.agent))
 
     def _prepare(self) -> tuple[Callable[..., Any], dict[str, Any]]:

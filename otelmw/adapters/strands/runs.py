@@ -60,6 +60,7 @@ class Run(RunCall):
         prompt = args[0] if args else options.pop("task" if self._is_team else "prompt", None)
         name, session = wrapping.name_of(member), getattr(member, "session_id", None)
         super().__init__(plan, member, name, prompt, options, session_id=session, native=member)
+        self.made_tools = {} if self._is_team else member.tool_registry.dynamic_tools
         self.check(member, wrapping.seams)
 
     @classmethod

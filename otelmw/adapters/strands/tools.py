@@ -94,15 +94,9 @@ class _ToolCall(ToolCall):
     def __init__(self, plan: Plan, context: Any) -> None:
         self.tool = tool = context.tool
         self._is_decorated = type(tool).stream is DecoratedFunctionTool.stream
-        super().__init__(
-            plan,
-            tool.tool_name,
-            context.tool_use.get("input"),
-            call_id=context.tool_use["toolUseId"],
-            schema=wrapping.schema_of(tool),
-            function=tool._tool_func if self._is_decorated else tool,
-            native=context,
-        )
+        arguments, call_id = context.tool_use.get("input"), context.tool_use["toolUseId"]
+        schema, function = wrapping.schema_of(tool), tool._tool_func if self._is_decorated else tool
+        super().__init__(plan, tool.tool_name, arguments, call_id, schema, function, context)
 
     def events(self, *_: object, **keywords: Any) -> AsyncGenerator[Any, None]:
         self._keywords = keywords

@@ -28,6 +28,7 @@ POLICIES: dict[str, Callable[..., Middleware]] = {
     "rate_limit": policies.RateLimit,
     "limit_result": policies.LimitResult,
     "redact": policies.Redact,
+    "pseudonymize": policies.Pseudonymize,
     "validate_result": policies.ValidateResult,
     "circuit_breaker": policies.CircuitBreaker,
     "retry": policies.Retry,
@@ -87,7 +88,7 @@ def _converted(
         return [_exception(name) for name in listed]
     if key == "detectors":
         return [_detector(**each) if isinstance(each, dict) else each for each in listed]
-    if key == "store" and isinstance(value, str):
+    if key in ("store", "key") and isinstance(value, str):
         return _VARIABLE.sub(_from_environment, value)
     if policy == "rate_limit" and key in ("rate", "overrides"):
         _check_time_units(" ".join(map(str, value.values() if key == "overrides" else listed)))
