@@ -2,12 +2,14 @@
 
 import re
 from collections.abc import Callable, Iterator
-from functools import partial
+from functools import cache, partial
 
 from otelmw.pii.rules import CASED, CASELESS, Candidate, Rule
 from otelmw.pii.secret_names import ENDINGS, detector_for, is_random, kind_of
 
-Finder = Callable[[Candidate], Iterator[tuple[str | None, Candidate]]]
+#: (the detector that masks it, the start of a value, whether it is in quotes)
+Found = Iterator[tuple[str | None, Candidate, bool]]
+Finder = Callable[[Candidate], Found]
 
 _PEEK = 256
 _SEPARATOR = (
@@ -49,7 +51,7 @@ def _whole(value: Candidate, is_quoted: bool) -> Candidate:
     return value.at(value.start, rest.end(rest.lastindex or 0) if rest else value.end)
 
 
-def _assigned(found: Candidate) -> Iterator[tuple[str | None, Candidate]]:
+def _assigned(found: Candidate) -> Found:
     before = found.before(40)
     start = _NAME_BEFORE.search(before)[0]  # type: ignore[index]
     ending = _NAME_END.match(found.value)[0]  # type: ignore[index]
@@ -67,7 +69,7 @@ def _assigned(found: Candidate) -> Iterator[tuple[str | None, Candidate]]:
         return
     is_prose = not is_quoted and separator.startswith(":") and value.after(1) == " "
     if detector := detector_for("token" if is_prose and kind == "key" else kind, value.value):
-        yield detector, _whole(value, is_quoted)
+        yield detector, value, is_quoted
 
 
 _SAID = (
@@ -84,7 +86,7 @@ _IS_OWNED = re.compile(r"(?i)\b(?:my|our|his|her|their|wi-?fi|admin|root) (?:\w+
 _DESCRIBES = re.compile(r"[a-z]*(?:ed|ing|ly|ble|ive|ful|less|ent|ant|ous|ory)").fullmatch
 
 
-def _said(found: Candidate) -> Iterator[tuple[str | None, Candidate]]:
+def _said(found: Candidate) -> Found:
     """As in "my password is ...", on a command line, or in SQL."""
     name = _FIRST_WORDS.match(found.value)[0]  # type: ignore[index]
     is_command = name.startswith(("--", "sshpass")) or name.lower() == "identified"
@@ -103,7 +105,7 @@ def _said(found: Candidate) -> Iterator[tuple[str | None, Candidate]]:
         if not ((is_mixed and not is_figure) or (is_told and is_last and not _DESCRIBES(word))):
             return
     if not word.startswith(("-", "=", ":")):
-        yield detector_for(kind, word), _whole(value, is_quoted)
+        yield detector_for(kind, word), value, is_quoted
 
 
 _ON_A_COMMAND_LINE = (
@@ -113,23 +115,25 @@ _ON_A_COMMAND_LINE = (
 )
 
 
-def _on_a_command_line(found: Candidate) -> Iterator[tuple[str | None, Candidate]]:
+def _on_a_command_line(found: Candidate) -> Found:
     value, is_quoted = _value_at(found, found.end - 1)
-    yield detector_for("password", value.value), _whole(value, is_quoted)
+    yield detector_for("password", value.value), value, is_quoted
 
 
 _COOKIE = re.compile(r"[:;] *+([\w.-]++)= ?([^\s;]++)")
 _ATTRIBUTES = frozenset({"domain", "expires", "max-age", "path", "samesite"})
 
 
-def _cookies(found: Candidate) -> Iterator[tuple[str | None, Candidate]]:
+def _cookies(found: Candidate) -> Found:
     for pair in _COOKIE.finditer(found.value.replace('"', " ").replace("'", " ")):
         if pair[1].lower() not in _ATTRIBUTES and len(pair[2]) >= 12 and is_random(pair[2]):
-            yield "api_key", found.part(*pair.span(2))
+            yield "api_key", found.part(*pair.span(2)), False
 
 
-def _only(name: str, finder: Finder, found: Candidate) -> Iterator[Candidate]:
-    return (value for detector, value in finder(found) if detector == name and value.value)
+def _chosen(names: frozenset[str], finder: Finder, found: Candidate) -> Iterator[Candidate]:
+    for detector, value, is_quoted in finder(found):
+        if detector in names and value.value:
+            yield _whole(value, is_quoted)._replace(detector=detector)
 
 
 _FINDERS: dict[str, Finder] = {
@@ -138,8 +142,10 @@ _FINDERS: dict[str, Finder] = {
     _ON_A_COMMAND_LINE: _on_a_command_line,
     r"""(?i:cookie)["']?: [^\n]*""": _cookies,
 }
-RULES = tuple(
-    Rule(name, pattern, partial(_only, name, finder))
-    for pattern, finder in _FINDERS.items()
-    for name in ("api_key", "password")
-)
+
+
+@cache
+def rules(names: frozenset[str]) -> tuple[Rule, ...]:
+    """For those of `api_key` and `password` that are among `names`."""
+    finders = _FINDERS.items() if names & {"api_key", "password"} else ()
+    return tuple(Rule("", pattern, partial(_chosen, names, finder)) for pattern, finder in finders)

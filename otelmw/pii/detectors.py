@@ -24,7 +24,7 @@ DEFAULT_DETECTORS = (
 )
 
 # Where two rules take the same characters, the earlier one names the mask.
-_RULES = (*secrets.RULES, *assignments.RULES, *addresses.RULES, *accounts.RULES, *phones.RULES)
+_RULES = (*secrets.RULES, *addresses.RULES, *accounts.RULES, *phones.RULES)
 _NAME = re.compile(r"\w[\w .-]*")
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _PROTOCOL_VALUE = re.compile(
@@ -133,9 +133,10 @@ class Scanner:
     def __init__(self, detectors: Iterable[DetectorLike]) -> None:
         chosen = list(detectors)
         rules = tuple(rule for rule in _RULES if rule.name in chosen)
+        self._chosen = frozenset(rule.name for rule in rules)
+        rules = assignments.rules(self._chosen) + rules
         self.custom = [_finder(item) for item in chosen if item not in DEFAULT_DETECTORS]
         self._rules = compiled(rules) if rules else None
-        self._chosen = {rule.name for rule in rules}
         named = (getattr(each, "name", "redacted") for each in self.custom)
         #: Each mask that it is known to make. A function's are noted as it makes them.
         self.masks = set(map(_mask, [*self._chosen, *named, *["person"] * ("person" in chosen)]))
@@ -156,6 +157,12 @@ class Scanner:
             edits = opaque.outside_blobs(text, edits)
         edits = merge(edits) if len(edits) > 1 else edits
         return edits if self.naming is None else self.naming.of_matches(text, edits)
+
+    def rules_out(self, text: str) -> bool:
+        """Whether no part of `text` is even a candidate."""
+        if self.custom or self._rules is None or (self.naming is not None and "[" in text):
+            return False
+        return not self._rules.has_candidates(text)
 
     def find_in_word(self, word: str, label: str) -> list[Edit]:
         """Search a key or a number, except plain field names and counts, which carry structure."""

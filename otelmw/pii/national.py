@@ -34,10 +34,10 @@ def is_written_as_in(region: str, number: str) -> bool:
     """Whether the digits are grouped as that country groups them."""
     import phonenumbers
 
-    try:
-        parsed = phonenumbers.parse(number, region)
-    except phonenumbers.NumberParseException:
-        return False
+    trunk = phonenumbers.ndd_prefix_for_region(region, True) or ""
+    own = "".join(_GROUP.findall(number)).removeprefix(trunk)
+    code = phonenumbers.country_code_for_region(region)
+    parsed = phonenumbers.PhoneNumber(code, int(own), italian_leading_zero=own[0] == "0")
     forms = phonenumbers.PhoneNumberFormat
     national, abroad = (
         _GROUP.findall(phonenumbers.format_number(parsed, form))

@@ -29,7 +29,7 @@ _FILLERS = frozenset(
 # In other languages. A letter outside ASCII splits a word, so some of these are a word's end.
 _CALLING = _PHONE_WORDS | frozenset(
     """llama llamar llamame mame llamanos mero numero ro nummer rufen ruf anrufen erreichen
-    erreichbar appelez appelle joindre joignable phone chiamami chiama chiamare zadzwo dzwo numer 
+    erreichbar appelez appelle joindre joignable phone chiamami chiama chiamare zadzwo dzwo numer
     bel bellen ligue ligar liga ring ara fono vil""".split()  # noqa: SIM905
 )
 # An amount, or plain digits with no trunk prefix. Only a word beside it makes it a phone number.

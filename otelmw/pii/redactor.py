@@ -8,6 +8,7 @@ from typing import Self, TypeVar, cast
 from otelmw.pii.detectors import DEFAULT_DETECTORS, DetectorLike, Scanner
 from otelmw.pii.edits import REDACTED, Naming, apply, apply_across
 from otelmw.pii.opaque import is_opaque, is_signed_thinking
+from otelmw.pii.plain import PROTOCOL_KEYS, as_lines, is_protocol_word
 from otelmw.pii.shown import PromptWalk, ShownWalk
 from otelmw.pii.streams import StreamMasker
 from otelmw.pii.text import TextFinder
@@ -15,8 +16,6 @@ from otelmw.pii.walk import Fields, Place, Walk, attributes_of, is_record
 
 T = TypeVar("T")
 
-_PROTOCOL_KEYS = frozenset({"finish_reason", "role", "stop_reason", "type"})
-_PROTOCOL_WORD = re.compile(r"[a-z_]*").fullmatch
 _BRACKETED = re.compile(r"(?:\[|%5[Bb])([A-Z][^\[\]%a-z]{0,80}+)(?:\]|%5[Dd])")
 
 
@@ -45,15 +44,15 @@ class Redactor:
 
     def redact(self, value: T) -> T:
         """Mask a nested value. Raises `RedactionError` on a cycle or past `MAX_DEPTH` levels."""
-        return cast(T, Walk(self._leaf, self._word, self._fields).visit(value))
+        return cast(T, self._walked(Walk, value))
 
     def shown(self, value: object) -> object:
         """`redact`, and an object whose text or exported data still holds a match becomes text."""
-        return ShownWalk(self._leaf, self._word, self._fields).visit(value)
+        return self._walked(ShownWalk, value)
 
     def prompt(self, value: object) -> object:
         """`redact` for a model's messages, with `shown` for the results of tools among them."""
-        return PromptWalk(self._leaf, self._word, self._fields).visit(value)
+        return self._walked(PromptWalk, value)
 
     def pieces(self, pieces: list[str]) -> list[str]:
         """Mask a text that is split anywhere. A mask goes in the piece where its match starts."""
@@ -87,6 +86,12 @@ class Redactor:
         other._use(scanner, fields)
         return other
 
+    def _walked(self, walk: type[Walk], value: object) -> object:
+        lines = None if self._fields.names else as_lines(value)
+        if lines is not None and self._scanner.rules_out(lines):
+            return value
+        return walk(self._leaf, self._word, self._fields).visit(value)
+
     def _use(self, scanner: Scanner, fields: Fields) -> None:
         self._scanner, self._fields = scanner, fields
         self._find = TextFinder(scanner, fields).find
@@ -95,7 +100,7 @@ class Redactor:
         return is_opaque(text, place) or (self._keeps_thinking and is_signed_thinking(place))
 
     def _leaf(self, text: str, place: Place) -> str:
-        if place.key in _PROTOCOL_KEYS and _PROTOCOL_WORD(text):
+        if place.key in PROTOCOL_KEYS and is_protocol_word(text):
             return text
         if self._is_kept(text, place):
             return text

@@ -20,6 +20,8 @@ class Candidate(NamedTuple):
     text: str
     start: int
     end: int
+    #: Names its mask, where the rule itself does not.
+    detector: str | None = None
 
     def before(self, width: int) -> str:
         return self.text[max(0, self.start - width) : self.start]
@@ -104,6 +106,9 @@ class RuleSet:
             self._rules.append((rule, re2.compile(rule.pattern.encode(), options)))
         self._any.Compile()
 
+    def has_candidates(self, text: str) -> bool:
+        return bool(self._any.Match(fold(text).encode()))
+
     def find(self, text: str, label: str) -> list[Edit]:
         """`label` is the key that the text stands under: it reads as the words before it."""
         prefix = f"{label[-40:]}: " if label else ""
@@ -120,14 +125,13 @@ class RuleSet:
 
     def _run(self, index: int, folded: str, data: bytes) -> Iterator[tuple[Candidate, str]]:
         rule, pattern = self._rules[index]
-        mask = f"[{rule.name.upper()}]"
         taken = 0  # a rule may take more than its candidate, and must not read that again
         for match in pattern.finditer(data):
             start, end = match.span()
             if end > taken:
                 for found in rule.refine(Candidate(folded[start:end], folded, start, end)):
                     taken = found.end
-                    yield found, mask
+                    yield found, f"[{(found.detector or rule.name).upper()}]"
 
 
 compiled = cache(RuleSet)

@@ -38,8 +38,10 @@ def labelled_cells(text: str, is_telling: Callable[[str], bool]) -> Iterator[Cel
             if not _RULER.fullmatch(row[1]):
                 if len(cells) != len(spans) if mark else len(cells) < 2:
                     break
+                is_regular = len(cells) - len(spans) in (0, 1)  # a row may begin with its index
                 for at in telling:
-                    for start, end in [cells[at]] if mark else _under(spans[at], cells):
+                    own = [cells[at - len(spans)]] if is_regular else _under(spans[at], cells)
+                    for start, end in own:
                         yield names[at], position + start, position + end
             position = row.end()
 

@@ -149,9 +149,16 @@ class Budget(StoredLimit):
             claim.bounds = bounds_of(request, rewrapped.outermost(ctx).name)
         waits = None
         while True:
-            amount, worst = self._sizes(ctx, request, claim)
+            try:
+                amount, worst = self._meter.reservation(ctx, request, claim.bounds)
+            except Exception as error:  # no price, or a cost function that crashed
+                if self.enforce:
+                    raise
+                reason = error.reason if type(error) is Denied else "aborted"
+                ctx.would_refuse(self.policy_name, reason)
+                amount, worst = 0, None
             short, claim.hold = claim.ledger.reserve(
-                ctx, claim.key, amount, claim.cap, not self.enforce, worst
+                ctx, claim.key, amount, claim.cap, not self.enforce, worst if self.enforce else None
             )
             claim.amount = amount
             if short is None or not (account := await self._answer(ctx, short)):
@@ -163,16 +170,6 @@ class Budget(StoredLimit):
             claim.settle(0)
             await finish_left_streams(ctx, live_streams)
             await ctx.sleep(pause)
-
-    def _sizes(self, ctx: Context, request: Context, claim: Claim) -> tuple[int, int]:
-        try:
-            amount, worst = self._meter.reservation(ctx, request, claim.bounds)
-        except Exception as error:  # no price, or a cost function that crashed
-            if self.enforce:
-                raise
-            ctx.would_refuse(self.policy_name, error.reason if type(error) is Denied else "aborted")
-            return 0, 0
-        return amount, min(worst, claim.cap + 1) if self.enforce else 0
 
     def _settle_after_streams(self, ctx: Context, claim: Claim, cost: int) -> None:
         """The attempt returned a client's stream, whose usage is still to come."""

@@ -9,6 +9,7 @@ from otelmw.core.signals import Denied, Layer
 from otelmw.core.usage import Usage, checked_amount
 from otelmw.policies.base import checked_count
 from otelmw.policies.estimates import Bounds, estimate
+from otelmw.policies.stores.contract import Worst
 
 _NANO = 10**9
 _MAX_USD = 2.0**63
@@ -16,21 +17,17 @@ _MAX_USD = 2.0**63
 _MAX_INPUT, _MAX_OUTPUT = 1_000_000, 131_072
 #: Nano-dollars for an input and an output token of a model that only its reply will name.
 _STAND_IN = 2_500, 10_000
-_ENDLESS = 2**62
+_ENDLESS = 10**18
 _AUDIO_SECONDS = 600
 
 
-def _usages(ctx: ModelContext, request: Any, bounds: Bounds, allowance: int) -> list[Usage]:
-    """What the request is expected to use at most, then if it sets no bound, the worst case."""
-    likely, hides_input = estimate(request, bounds, allowance)
-    if not hides_input and bounds.output is not None:
-        return [likely]
+def _worst(ctx: ModelContext, likely: Usage, bounds: Bounds, hides_input: bool) -> Usage:
     window = ctx._engine.plan.pricing.context_window(ctx) or _MAX_INPUT
     more = min(window, _MAX_OUTPUT) * bounds.choices if bounds.output is None else 0
     worst = Usage(likely.input_tokens + window * hides_input, max(likely.output_tokens, more))
     worst.service_tier, worst.speed = likely.service_tier, likely.speed
     worst.inference_geo = likely.inference_geo
-    return [likely, worst]
+    return worst
 
 
 class Tokens:
@@ -44,10 +41,14 @@ class Tokens:
         is_whole = isinstance(cap, float) and cap.is_integer()
         return checked_count(what, int(cap) if is_whole else cap, least=0)
 
-    def reservation(self, ctx: Any, request: Context, bounds: Bounds | None) -> tuple[int, int]:
-        """(expected at most, worst case) for the call `ctx`, which sends `request`."""
-        usages = [Usage()] if bounds is None else _usages(ctx, request, bounds, self._allowance)
-        return usages[0].total_tokens, usages[-1].total_tokens
+    def reservation(self, ctx: Any, request: Any, bounds: Bounds | None) -> tuple[int, Worst]:
+        """For the call `ctx`, which sends `request`: what it is expected to use at most."""
+        if bounds is None:
+            return 0, None
+        likely, hides = estimate(request, bounds, self._allowance)
+        if bounds.output is not None and not hides:
+            return likely.total_tokens, None
+        return likely.total_tokens, lambda: _worst(ctx, likely, bounds, hides).total_tokens
 
     def charge(self, ctx: Context, reserved: int) -> int:
         """For an attempt that ran."""
@@ -74,20 +75,22 @@ class Dollars:
     def checked(self, what: str, cap: Any) -> int:
         return round(checked_amount(what, cap) * _NANO)
 
-    def reservation(self, ctx: Any, request: Context, bounds: Bounds | None) -> tuple[int, int]:
+    def reservation(self, ctx: Any, request: Any, bounds: Bounds | None) -> tuple[int, Worst]:
         """A model that has no price is denied. A tool that has none is free."""
         if bounds is None:
-            return round((ctx.quote() or 0) * _NANO), 0
-        likely, *worst = _usages(ctx, request, bounds, self._allowance)
-        if (usd := ctx.quote(likely)) is None and ctx.operation != "chat":  # not billed by tokens
+            return _nanos(ctx.quote()), None
+        likely, hides = estimate(request, bounds, self._allowance)
+        if (usd := ctx.quote(likely)) is not None:
+            if bounds.output is not None and not hides:
+                return _nanos(usd), None
+            return _nanos(usd), lambda: _nanos(ctx.quote(_worst(ctx, likely, bounds, hides)))
+        if ctx.operation != "chat":  # it may be billed by the character or the second
             seconds: Any = dict.fromkeys(("audio_seconds", "input_audio_seconds"), _AUDIO_SECONDS)
-            usd, worst = ctx.quote(Usage(input_characters=likely.input_tokens * 3, **seconds)), []
-        if usd is not None:
-            return round(usd * _NANO), round((ctx.quote(*worst) or 0) * _NANO) if worst else 0
+            if usd := ctx.quote(Usage(input_characters=likely.input_tokens * 3, **seconds)):
+                return _nanos(usd), None
         if ctx._engine.plan.pricing.will_be_told(ctx):
-            return likely.input_tokens * _STAND_IN[0] + likely.output_tokens * _STAND_IN[
-                1
-            ], _ENDLESS
+            guess = likely.input_tokens * _STAND_IN[0] + likely.output_tokens * _STAND_IN[1]
+            return guess, lambda: _ENDLESS
         message = "This model has no known price. Give it one in Pipeline(prices=...)."
         raise Denied("unknown_model", message)
 
@@ -107,6 +110,10 @@ class Dollars:
 
     def text(self, amount: int) -> str:
         return f"${amount / _NANO:.6g}"
+
+
+def _nanos(usd: float | None) -> int:
+    return round(usd * _NANO) if usd else 0
 
 
 def _with_unknown(ctx: Context, known: int, reserved: int) -> int:

@@ -108,7 +108,8 @@ class Redact(RefusingPolicy):
             if self.enforce and is_read and self._leaks(error):
                 raise self._replace_error(ctx, error) from None
             raise
-        await self.decide(ctx, self._clean_output(ctx))
+        if ctx.result is not None or ctx.streaming:
+            await self.decide(ctx, self._clean_output(ctx))
 
     async def judge(self, ctx: Context) -> None:
         if self._no_masks is not None and isinstance(ctx, ToolContext):

@@ -6,7 +6,7 @@ from types import MappingProxyType, SimpleNamespace
 
 import pydantic
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from otelmw.pii import MAX_DEPTH, RedactionError, Redactor
@@ -153,3 +153,24 @@ def test_cycles_and_great_depth_are_refused():
         redactor.redact(cycle)
     with pytest.raises(RedactionError, match="levels deep"):
         redactor.redact([deep])
+
+
+SCRAPS = st.sampled_from(
+    [EMAIL, "hello", "", "my password is Hunter22", "4155552671", "x9k2m4q7", "Basic YWRtaW46aHVu"]
+)
+KEYS = st.sampled_from(["a", "role", "model", "phone", "pin", "token", "authorization", "A", EMAIL])
+PLAIN = st.recursive(
+    SCRAPS | st.sampled_from([None, True, 0.5, 1234, 4155552671, 4111111111111111]),
+    lambda inner: (
+        st.lists(inner, max_size=3)
+        | st.dictionaries(KEYS, inner, max_size=3)
+        | inner.map(json.dumps)
+    ),
+    max_leaves=4,
+)
+
+
+@settings(max_examples=500)
+@given(PLAIN)
+def test_the_quick_proof_agrees_with_the_walk(value):
+    assert Redactor().redact(value) == Redactor().redact((value,))[0]  # a tuple is not plain

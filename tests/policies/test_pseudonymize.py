@@ -220,7 +220,8 @@ async def test_a_model_whose_client_has_no_hook_is_restored_too():
     from pydantic_ai.models.function import FunctionModel
 
     async def echo(messages, info):
-        assert BOB not in (text := messages[-1].parts[-1].content)
+        text = messages[-1].parts[-1].content
+        assert BOB not in text
         for piece in re.findall(".{1,4}", text):
             yield piece
 

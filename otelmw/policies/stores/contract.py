@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from concurrent.futures import Future
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol
 
@@ -14,6 +15,8 @@ Label = tuple[Key, ...]
 #: (calls, seconds) for each window that a call must fit.
 Rate = tuple[tuple[int, int], ...]
 Period = Literal["hour", "day", "month"]
+#: Works out the most that a call with no bound could cost. None for any other call.
+Worst = Callable[[], int] | None
 
 
 class StoreUnavailable(ConnectionError):
@@ -44,11 +47,11 @@ class Ledger(Protocol):
     """What is spent, and what is held for calls in flight."""
 
     def reserve(
-        self, ctx: Context, key: Key, amount: int, cap: int, force: bool, worst: int = 0
+        self, ctx: Context, key: Key, amount: int, cap: int, force: bool, worst: Worst = None
     ) -> tuple[Future[Account | None] | Account | None, Any]:
         """Hold `amount` if it fits or is forced. Gives the account unless it fits, and a hold.
 
-        Of the calls whose `worst` case is more, one at a time may overdraw. The rest hold `worst`.
+        Of the calls that have a `worst` case, one at a time may overdraw. The rest hold that.
         """
 
     def settle(self, hold: Any, cost: int) -> Future[None] | None:

@@ -14,7 +14,7 @@ from time import monotonic, time
 from typing import Any
 
 from otelmw.core.locks import shared_lock
-from otelmw.policies.stores.contract import Account, Key, Period, Rate, StoreUnavailable
+from otelmw.policies.stores.contract import Account, Key, Period, Rate, StoreUnavailable, Worst
 
 
 class MemoryWindows:
@@ -80,7 +80,7 @@ class MemoryLedger:
         self._ends = inf if period is None else 0.0
 
     def reserve(
-        self, ctx: object, key: Key, amount: int, cap: int, force: bool, worst: int = 0
+        self, ctx: object, key: Key, amount: int, cap: int, force: bool, worst: Worst = None
     ) -> tuple[Future[Account | None] | Account | None, Any]:
         with shared_lock:
             if time() >= self._ends:
@@ -89,8 +89,8 @@ class MemoryLedger:
             # A free call takes no room, unless it is given a cost as it runs.
             if not (spent or held) and len(self._spent) >= self._max_keys * (1 if amount else 2):
                 return _full(self._max_keys), None
-            overdraws = worst > amount and key not in self._may_overdraw
-            padding = worst - amount if worst > amount and not overdraws else 0
+            overdraws = worst is not None and key not in self._may_overdraw
+            padding = 0 if worst is None or overdraws else max(worst() - amount, 0)
             short = self.read(key) if spent + held + amount + padding > cap else None
             if short and not force:
                 return short, None

@@ -11,7 +11,7 @@ from otelmw.core.context import Context
 from otelmw.core.request import new_correlation_id
 from otelmw.core.rewrapped import outermost
 from otelmw.policies.stores import scripts
-from otelmw.policies.stores.contract import Account, Key, Label, Period, Rate
+from otelmw.policies.stores.contract import Account, Key, Label, Period, Rate, Worst
 from otelmw.policies.stores.link import Command, Server, Words
 
 PREFIX = "otelmw:v1"
@@ -82,13 +82,14 @@ class RedisLedger(_Remote):
         self._life = ceil(hold_seconds * 1000)
 
     def reserve(
-        self, ctx: Context, key: Key, amount: int, cap: int, force: bool, worst: int = 0
+        self, ctx: Context, key: Key, amount: int, cap: int, force: bool, worst: Worst = None
     ) -> tuple[Future[Account | None], Any]:
         account, link = self._key(key), self._server.link
         state = self._enter(ctx, account)
         amount = 0 if state is None else min(amount, 2 * _MAX_CAP)
         call, keys = new_correlation_id(), _keys(account)
-        hold, rest = f"{amount}:{call}", 0 if state is None else min(worst, 2 * _MAX_CAP) - amount
+        rest = 0 if state is None or worst is None else min(worst(), 2 * _MAX_CAP) - amount
+        hold = f"{amount}:{call}"
         padding = f"{rest}:{call}+" if rest > 0 else ""
 
         def decode(reply: Any) -> Account | None:
