@@ -6,13 +6,16 @@ INSTALL := $(DEV)/uv pip install --quiet --compile-bytecode --python $(DEV)/pyth
 # Without cached bytecode, each test process would compile the hosts afresh.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint bench load live dashboards support-table phoenix constraints
+.PHONY: demo test test-long lint bench load live dashboards support-table phoenix constraints
 
 demo: .venv-demo/installed
 	.venv-demo/bin/otelmw demo
 
 test: .venv/installed
-	$(DEV)/pytest -n auto --junitxml=.cache/results.xml
+	$(DEV)/pytest -n auto -m "not long" --junitxml=.cache/results.xml
+
+test-long: .venv/installed
+	$(DEV)/pytest -n auto -m long --junitxml=.cache/results-long.xml
 
 lint: .venv/installed
 	$(DEV)/ruff check .

@@ -6,6 +6,7 @@ from benchmarks.tables import markdown, target_row
 from tests.support.needs import program
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("section", SECTIONS)
 def test_each_case_runs_and_records_its_spans(section):
     if section == "stores":

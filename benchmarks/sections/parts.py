@@ -22,6 +22,7 @@ def _policies() -> list[Middleware]:
         policies.CallLimit(tool_calls=9, model_calls=9, identical=3),
         policies.CircuitBreaker(),
         policies.LimitResult(),
+        policies.Pseudonymize(),
         policies.RateLimit("100000000/minute", per="tenant", store="memory://"),
         policies.RecoverErrors(),
         policies.Redact(),

@@ -1,4 +1,4 @@
-"""Writes the support table in docs/hosts.md from a JUnit report of the whole suite.
+"""Writes the support table in docs/hosts.md from JUnit reports that together hold the whole suite.
 
 pytest tests/conformance --junitxml=report.xml
 python -m tests.conformance.table report.xml [--check]
@@ -15,10 +15,10 @@ PAGE = Path(__file__).parents[2] / "docs" / "hosts.md"
 _GENERATED = re.compile(r"(?<=<!-- support table -->\n).*(?=<!-- end of support table -->)", re.S)
 
 
-def read_results(report):
+def read_results(reports):
     """Each check's properties, with `status`: passed, gap, absent, failed or skipped."""
     results = []
-    for case in ElementTree.parse(report).iter("testcase"):
+    for case in (case for each in reports for case in ElementTree.parse(each).iter("testcase")):
         result = {each.get("name"): each.get("value") for each in case.iter("property")}
         if "check" not in result:
             continue
@@ -77,12 +77,12 @@ def _row(*cells):
 def main(arguments=None, page=PAGE):
     """Returns what is wrong, if anything is."""
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("report", help="pytest's JUnit XML file")
+    parser.add_argument("reports", nargs="+", help="pytest's JUnit XML files")
     parser.add_argument("--check", action="store_true", help="fail if the page is out of date")
     options = parser.parse_args(arguments)
-    results = read_results(options.report)
+    results = read_results(options.reports)
     if not results:
-        return f"{options.report} holds no conformance checks"
+        return f"there are no conformance checks in {', '.join(options.reports)}"
     unsettled = [each for each in results if each["status"] in ("failed", "skipped")]
     if unsettled:
         return "\n".join("{host}, {mode}: {status}: {check}".format(**each) for each in unsettled)

@@ -45,6 +45,7 @@ async def test_concurrent_tenants(host, seen):
         assert run["otelmw.run.cost.usd"] == pytest.approx(2 * (1000 + number) * 3 / 1e6)
 
 
+@pytest.mark.long
 @check("Airline replay: 577 tool calls, 21 failed", once=True, tool_layer=True)
 async def test_airline_replay(host, seen, corpus):
     """On a framework, a tool builds the airline's agent anew, and nothing wraps that."""

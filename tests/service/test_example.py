@@ -6,6 +6,7 @@ import subprocess
 import sys
 
 import httpx
+import pytest
 
 from benchmarks.load.gunicorn import Gunicorn, own_environment
 from benchmarks.load.service import EXAMPLE
@@ -58,6 +59,7 @@ def test_the_example_streams_refuses_and_takes_a_new_policy(tmp_path):
             assert runs == {"ok": 2, "denied": 1, "failed": 1}
 
 
+@pytest.mark.long
 def test_the_load_script_passes_at_a_tiny_size():
     program("redis-server", "valkey-server")
     scenarios = ["counts", "faults", "slow", "memory"]
