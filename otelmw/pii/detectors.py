@@ -151,6 +151,7 @@ class Scanner:
         if self.custom and not _PROTOCOL_VALUE.fullmatch(f"{label}: {text}"):
             encodable = _SURROGATE.sub("\N{REPLACEMENT CHARACTER}", text)
             edits += (edit for finder in self.custom for edit in _edits(finder, encodable))
+            edits.sort(key=lambda edit: edit.mask == "[PASSWORD]")  # the user's name for it wins
             if len(self.masks) < _MAX_MASKS:
                 self.masks.update(edit.mask for edit in edits)
         if edits and len(text) >= opaque.SHORTEST_BLOB:
@@ -160,7 +161,7 @@ class Scanner:
 
     def rules_out(self, text: str) -> bool:
         """Whether no part of `text` is even a candidate."""
-        if self.custom or self._rules is None or (self.naming is not None and "[" in text):
+        if self.custom or self._rules is None or (self.naming and self.naming.looks_into(text)):
             return False
         return not self._rules.has_candidates(text)
 

@@ -15,6 +15,9 @@ class Edit(NamedTuple):
 class Naming(Protocol):
     """Chooses replacements by the values that they replace."""
 
+    def looks_into(self, text: str) -> bool:
+        """Whether it may replace parts of `text` that no detector finds."""
+
     def of_matches(self, text: str, edits: list[Edit]) -> list[Edit]: ...
 
     def of_field(self, name: str, value: object) -> str: ...

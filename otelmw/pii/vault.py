@@ -3,6 +3,7 @@
 import hmac
 import json
 import re
+from collections.abc import Callable, Iterator
 
 from otelmw.core.text import RedactionError
 from otelmw.pii.edits import REDACTED, Edit, merge
@@ -16,6 +17,9 @@ LONGEST = 56
 LOOK_ALIKE = "[TEXT]"
 
 _NEVER_RESTORED = ("[API_KEY]", "[PASSWORD]")
+_SHORTEST_SOUGHT = 3
+# Scripts with no spaces between their words are read a character at a time.
+_WORD = re.compile(r"[^\W\u2e80-\U0010ffff]+|\w")
 _NOT_IN_A_KIND = re.compile(r"[^A-Z0-9]+")
 
 
@@ -28,8 +32,31 @@ class Vault:
     def __init__(self, key: bytes, tenant: str | None) -> None:
         self._key, self._tenant = key, tenant
         self.values: dict[str, str] = {}
+        #: Values to replace wherever they stand, with their masks.
+        self._sought: dict[str, str] = {}
+        #: By a sought value's first word: where that starts in the value, and the value's length.
+        self._shapes: dict[str, set[tuple[int, int]]] = {}
+
+    def seek(self, is_evident: Callable[[str], bool]) -> bool:
+        """From now on, replace the values that only their context has told. True if any is new.
+
+        Once restored, such a value comes back in the history without that context.
+        """
+        before = len(self._sought)
+        for placeholder, value in self.values.items():
+            kind, first = placeholder[1:].rpartition("_")[0], _WORD.search(value)
+            if first and len(value) >= _SHORTEST_SOUGHT and kind != "TEXT":
+                if value not in self._sought and not is_evident(value):
+                    self._sought[value] = kind
+                    self._shapes.setdefault(first[0], set()).add((first.start(), len(value)))
+        return len(self._sought) > before
+
+    def looks_into(self, text: str) -> bool:
+        return "[" in text or bool(self._sought)
 
     def of_matches(self, text: str, edits: list[Edit]) -> list[Edit]:
+        if self._sought:
+            edits = merge([*edits, *self._occurrences(text)])
         if "[" in text and (alike := list(PLACEHOLDER.finditer(text))):
             edits = merge([*edits, *(Edit(*each.span(), LOOK_ALIKE) for each in alike)])
         return [
@@ -51,6 +78,14 @@ class Vault:
     def value_of(self, placeholder: str, *, in_json: bool) -> str:
         value = self.values.get(placeholder, placeholder)
         return json.dumps(value, ensure_ascii=False)[1:-1] if in_json else value
+
+    def _occurrences(self, text: str) -> Iterator[Edit]:
+        for word in _WORD.finditer(text):
+            for offset, length in self._shapes.get(word[0], ()):
+                start = max(word.start() - offset, 0)
+                value, end = text[start : start + length], start + length
+                if value in self._sought and not _WORD.fullmatch(text[end - 1 : end + 1].ljust(2)):
+                    yield Edit(start, end, self._sought[value])
 
     def _placeholder(self, mask: str, value: str) -> str:
         if mask in _NEVER_RESTORED:

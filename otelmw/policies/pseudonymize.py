@@ -106,23 +106,32 @@ class Pseudonymize(Policy):
 class _Request:
     """One model call. Of its wrappers, the one that is nearest the provider restores."""
 
-    _restoring: Context | None = None
-    _is_restored = False
-
     def __init__(self, policy: Pseudonymize, ctx: Context) -> None:
         from otelmw.pii.vault import Vault
 
         self._policy, self._answer_tools = policy, ctx._engine.answer_tools
         self._vault = Vault(policy._key, ctx.identity.tenant)
         self._redactor = policy.redactor.named_by(self._vault)
+        #: The IDs of the wrappers that have another inside them, and of those that have restored.
+        self._passed_on: set[int] = set()
+        self._restored: set[int] = set()
 
-    def conceal(self, ctx: Context) -> None:
+    def conceal(self, ctx: Any) -> None:
+        given, plain = (ctx.messages, ctx.options), self._policy.redactor
         rewrite_prompts(ctx, partial(readably, self._redactor.prompt))
+        # Evident is what would be found even after a word that speaks against it.
+        if self._vault.seek(lambda value: plain.text(f"order {value}")[6:] in plain.masks):
+            ctx.messages, ctx.options = given
+            rewrite_prompts(ctx, partial(readably, self._redactor.prompt))
         self._vault.has_passed = True
 
     async def send(self, ctx: Any, call_next: CallNext) -> None:
         self.conceal(ctx)
-        engine, self._restoring, self._is_restored = ctx._engine, ctx, False
+        engine, outer = ctx._engine, ctx._engine.outer
+        self._restored.discard(id(ctx))
+        while outer is not None:
+            self._passed_on.add(id(outer))
+            outer = outer._engine.outer
         if forced := sole_forced_tool(ctx.options):
             self._answer_tools = {*self._answer_tools, forced}
         if ctx.streaming and engine.hides_client and self._vault.values:
@@ -133,16 +142,18 @@ class _Request:
             await call_next()
         finally:
             engine.rewriters = earlier
-        if not self._is_restored and ctx.result is not None and (last := self._restorer(ctx)):
+        if id(ctx) not in self._restored and ctx.result is not None:
             is_chunks = ctx.streaming and isinstance(ctx.result, list)
-            ctx.result = readably(last.all_of if is_chunks else last.whole, ctx.result, Rejected)
+            if last := self._restorer(ctx):
+                restore = last.all_of if is_chunks else last.whole
+                ctx.result = readably(restore, ctx.result, Rejected)
 
     def _restorer(self, ctx: Context) -> Restorer | None:
         from otelmw.pii.restoring import Restorer
 
-        if self._restoring is not ctx or not self._vault.values:
+        if id(ctx) in self._passed_on or not self._vault.values:
             return None
-        self._is_restored = True
+        self._restored.add(id(ctx))
         return Restorer(self._vault, self._may_have_values)
 
     def _may_have_values(self, tool: str) -> bool:

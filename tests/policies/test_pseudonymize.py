@@ -74,6 +74,33 @@ def test_a_field_comes_back_whole_and_json_stays_valid():
     assert json.loads(made["function"]["arguments"]) == {"name": name}
 
 
+@pytest.mark.parametrize(
+    "value", [{"phone": "4155552671"}, {"name": "Ann Lee"}, {"name": "李明华"}]
+)
+def test_a_value_that_only_its_key_tells_is_hidden_where_it_comes_back(value):
+    (text,) = value.values()
+    history = [
+        f"I will call {text}, soon.",
+        json.dumps({"to": text}),
+        value,
+        "Ann Leeds 41555526710",
+    ]
+    sent = sent_by(Pseudonymize(fields=["name"]), history)
+    assert text not in str(sent[:3]) and len(set(placeholders(sent))) == 1
+    assert sent[3] == history[3]
+
+
+async def test_each_of_a_functions_own_streams_is_restored(chat):
+    chat.server.script, client = quoting, chat.client()
+
+    @otelmw.Pipeline(Pseudonymize()).model
+    async def ask(messages):
+        streams = [await chat.create(client, messages=messages, stream=True) for _ in range(2)]
+        return [chat.streamed_text(await read(each)) for each in streams]
+
+    assert await ask(user(BOB)) == [f"Mail {BOB}."] * 2
+
+
 def test_text_that_looks_like_a_placeholder_restores_nothing():
     policy = Pseudonymize(["send_*"], key=KEY)
     known = sent_by(policy, BOB)

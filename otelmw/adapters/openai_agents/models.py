@@ -66,6 +66,7 @@ class _ModelCall(ModelCall):
         is_openai = isinstance(model, _OPENAI_MODELS)
         name = wrapping.model_name(model) or ""
         provider, name = ("openai", name) if is_openai else split_provider(name)
+        provider = "azure" if is_openai and "Azure" in type(model._client).__name__ else provider
         url = model._client.base_url if is_openai else getattr(model, "base_url", None)
         messages = run.part.edited(request["input"]) if run and run.part else request["input"]
         super().__init__(plan, model, name, provider, messages, options, url=url, run=run)
