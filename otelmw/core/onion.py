@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextvars
 import sys
 from collections.abc import Awaitable, Callable, Coroutine
-from contextlib import suppress
 from time import monotonic, perf_counter
 from typing import Any, TypeVar
 
@@ -260,8 +259,10 @@ async def _attempt(ctx: Context, operation: Operation, awaited: bool) -> None:
         raise travelling from travelling.__cause__
     finally:
         if token is not None:
-            with suppress(ValueError):  # a dropped task is being collected, in another context
+            try:  # noqa: SIM105 - `suppress` is slower, and every call passes here
                 ENCLOSING.reset(token)
+            except ValueError:  # a dropped task is being collected, in another context
+                pass
         if pending:
             close_pending()
         engine.running = False

@@ -45,10 +45,11 @@ class Vault:
         before = len(self._sought)
         for placeholder, value in self.values.items():
             kind, first = placeholder[1:].rpartition("_")[0], _WORD.search(value)
-            if first and len(value) >= _SHORTEST_SOUGHT and kind != "TEXT":
-                if value not in self._sought and not is_evident(value):
-                    self._sought[value] = kind
-                    self._shapes.setdefault(first[0], set()).add((first.start(), len(value)))
+            if len(value) < _SHORTEST_SOUGHT or kind == "TEXT" or value in self._sought:
+                continue
+            if first and not is_evident(value):
+                self._sought[value] = kind
+                self._shapes.setdefault(first[0], set()).add((first.start(), len(value)))
         return len(self._sought) > before
 
     def looks_into(self, text: str) -> bool:
