@@ -1,5 +1,8 @@
 """Reading OpenAI and Anthropic shaped replies, as dicts or SDK objects."""
 
+import contextlib
+import json
+from collections.abc import Callable
 from typing import Any
 
 from otelmw.core.reply import Reply
@@ -87,12 +90,13 @@ def _is_reply(body: Fields) -> bool:
 class ReplyReader:
     """Follows one stream of chat completion chunks, Responses events or Anthropic events."""
 
-    __slots__ = ("_body", "_choices", "_counted", "_finished", "_named", "_reasons")
+    __slots__ = ("_body", "_choices", "_counted", "_finished", "_lines", "_named", "_reasons")
 
     def __init__(self, choices: object = 1) -> None:
         self._choices = choices if type(choices) is int else 1
         self._body: dict[str, Any] = {}  # the reply as it would be unstreamed
         self._reasons: dict[int, str] = {}
+        self._lines: list[str] = []  # a JSON body that came in place of events
         self._named = False
         self._counted = False  # an Anthropic stream has reported its output
         self._finished = False  # until then, counts are running totals and not the bill
@@ -100,6 +104,9 @@ class ReplyReader:
     @property
     def reply(self) -> Reply:
         """The reply so far."""
+        if self._lines:
+            with contextlib.suppress(ValueError):
+                return read_reply(json.loads("\n".join(self._lines))) or Reply()
         reply = _reply(self._body, self._body.get("usage") if self._finished else None)
         if self._reasons:
             reply.finish_reasons = tuple(reason for _, reason in sorted(self._reasons.items()))
@@ -109,6 +116,16 @@ class ReplyReader:
     def is_over(self) -> bool:
         """Whether the model has said its last. Only the usage may be still to come."""
         return self._finished and not 0 < len(self._reasons) < self._choices
+
+    def overhearing(self, decode: Callable[[str], Any]) -> Callable[[str], Any]:
+        """An event decoder's `decode`, which drops each line of a body that holds no events."""
+
+        def noting(line: str) -> Any:
+            if self._lines or line.lstrip().startswith("{"):
+                self._lines.append(line)
+            return decode(line)
+
+        return noting
 
     def feed(self, chunk: object) -> bool:
         """Take the next chunk, and return whether it carries output."""

@@ -69,6 +69,21 @@ async def test_an_error_body_is_failed_and_free_and_reaches_the_caller(api, seen
     assert (budget.balance().spent, unpriced(seen)) == (0, 0)
 
 
+async def test_an_error_body_in_place_of_a_stream_is_failed_and_free(api, seen):
+    api.server.script, budget = [raw({"error": {"message": "down"}})], daily()
+    client = seen.pipeline(budget).wrap(api.client())
+    assert await read(await api.create(client, stream=True)) == []
+    assert ends(seen) == [("failed", "model_error", None)]
+    assert (budget.balance().spent, unpriced(seen)) == (0, 0)
+
+
+async def test_a_whole_reply_in_place_of_a_stream_is_charged(chat, seen):
+    usage = {"prompt_tokens": 100, "completion_tokens": 20}
+    chat.server.script = [raw({"model": "gpt-4o", "choices": [], "usage": usage})]
+    await read(await chat.create(seen.pipeline().wrap(chat.client()), stream=True))
+    assert ends(seen) == [("ok", None, pytest.approx(0.00045))]
+
+
 @pytest.mark.parametrize("stream", [False, True])
 @pytest.mark.parametrize("usage", [None, {"input_tokens": 100, "output_tokens": 20}])
 async def test_a_failed_response_costs_only_its_usage(server, is_async, seen, stream, usage):

@@ -52,6 +52,8 @@ class StreamedCall(WholeCall):
     async def _open(self, ctx: ModelContext) -> Any:
         self.sent, hides_usage = await self._send_asking_usage(ctx)
         self._source = source = self.sent._parse() if self.raw else self.sent
+        if "json" in source.response.headers.get("content-type", ""):
+            source._decoder.decode = self.reader.overhearing(source._decoder.decode)
         self._events.follow(source)
         if not hides_usage:
             return source
