@@ -14,6 +14,7 @@ from otelmw.core.context import AgentContext, Context, ModelContext, ToolContext
 from otelmw.core.plan import Plan
 from otelmw.core.signals import Recovered
 from otelmw.core.sync_stream import Stream
+from otelmw.core.text import model_name
 from otelmw.tools.parameters import Parameters
 from otelmw.tools.result import ToolResult
 from otelmw.tools.tool import Tool, checked_name, name_of
@@ -104,7 +105,7 @@ class ModelTarget(_Conversation):
 
     def context(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> ModelContext:
         arguments = self.parameters.as_dict(args, kwargs)
-        model = self._model if self._fixed else str(arguments.get("model") or self._model)
+        model = self._model if self._fixed else model_name(arguments.get("model"), self._model)
         messages = arguments.pop(self.input, None)
         if self._settings:
             arguments = self._settings | arguments

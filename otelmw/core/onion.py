@@ -150,7 +150,8 @@ def _arrange(ctx: Any, engine: EngineState) -> None:
 
 def _route(ctx: Context, engine: EngineState) -> tuple[Chain, Probe]:
     plan = engine.plan
-    key = ctx.operation, ctx.name, ctx.agent, ctx.provider, engine.known, engine.by_unwrapped_client
+    standing = engine.known or (False, engine.forwards)
+    key = ctx.operation, ctx.name, ctx.agent, ctx.provider, standing, engine.by_unwrapped_client
     route = plan.routes.get(key) or plan.new_route(key, ctx)
     if engine.is_exempt:
         return Chain((), ctx.layer), route[1]

@@ -1,14 +1,19 @@
-"""One versioned JSON record per call, on the logger `otelmw.audit`."""
+"""One versioned JSON record per call, for the destinations of `setup()` and for `otelmw.audit`.
+
+The destinations are not handlers, so no configuration of `logging` can switch them off.
+"""
 
 from __future__ import annotations
 
 import json
 import logging
-from collections.abc import Iterable, Mapping, Sized
+import time
+from collections.abc import Callable, Iterable, Mapping, Sized
+from contextlib import ExitStack
 from datetime import UTC, datetime
-from typing import Any
+from typing import Any, NamedTuple
 
-from opentelemetry.trace import INVALID_SPAN
+from opentelemetry.trace import INVALID_SPAN, SpanContext
 
 from otelmw.core.context import Context, ToolContext
 from otelmw.core.globs import Globs
@@ -20,13 +25,45 @@ VERSION = 1
 AuditArguments = Mapping[str, Iterable[str]] | Iterable[str]
 
 logger = logging.getLogger("otelmw.audit")
-logger.addHandler(logging.NullHandler())
-is_wanted = logger.isEnabledFor
+_NO_HANDLERS = [logging.NullHandler()]
+logger.addHandler(_NO_HANDLERS[0])
 LEVELS: dict[str | None, int] = {
     outcome: logging.WARNING if outcome in ERROR_OUTCOMES else logging.INFO for outcome in OUTCOMES
 }
 
 _encode = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
+
+
+class Entry(NamedTuple):
+    """Much smaller than a `logging.LogRecord`, and cheaper to make than an OpenTelemetry one."""
+
+    time: float
+    level: int
+    line: str
+    span_context: SpanContext
+
+
+class Trail:
+    """Where this process's records go. A destination contains its own faults."""
+
+    def __init__(self) -> None:
+        self.destinations: list[Callable[[Entry], None]] = []
+        self._has_lost = False
+
+    def send_to(self, destination: Callable[[Entry], None], undo: ExitStack) -> None:
+        self.destinations.append(destination)
+        undo.callback(self.destinations.remove, destination)
+
+    def note_loss(self) -> None:
+        self._has_lost = True
+
+    def was_whole(self) -> bool:
+        """Whether every record was written since this was last asked."""
+        has_lost, self._has_lost = self._has_lost, False
+        return not has_lost
+
+
+trail = Trail()
 
 
 class Audit:
@@ -39,12 +76,23 @@ class Audit:
         ]
 
     def write(self, ctx: Context) -> None:
+        level, destinations = LEVELS[ctx.outcome], trail.destinations
+        goes_to_log = not destinations and logger.isEnabledFor(level)
+        has_handlers = logger.handlers != _NO_HANDLERS and level >= (
+            logger.level if destinations else logger.getEffectiveLevel()
+        )
+        if not (destinations or goes_to_log or has_handlers):
+            return
         span = (ctx._engine.span or INVALID_SPAN).get_span_context()
-        line = _encode(self._record(ctx, span))
-        # Made directly, since `logger.log` would search the stack for a caller.
-        record = logger.makeRecord(logger.name, LEVELS[ctx.outcome], __file__, 0, line, (), None)
-        record.span_context = span
-        logger.handle(record)
+        try:
+            entry = Entry(time.time(), level, _encode(self._record(ctx, span)), span)
+        except Exception:
+            trail.note_loss()
+            raise
+        for destination in destinations:
+            destination(entry)
+        if goes_to_log or has_handlers:
+            _log(entry, goes_to_log)
 
     def _record(self, ctx: Context, span: Any) -> dict[str, Any]:
         identity, is_tool = ctx.identity, isinstance(ctx, ToolContext)
@@ -83,6 +131,17 @@ class Audit:
             for name, value in ctx.arguments.items()
             if any(str(name) in names for names in lists)
         }
+
+
+def _log(entry: Entry, propagates: bool) -> None:
+    # Made directly, since `logger.log` would search the stack for a caller.
+    record = logger.makeRecord(logger.name, entry.level, __file__, 0, entry.line, (), None)
+    if propagates:
+        logger.handle(record)
+    elif logger.filter(record):  # its own handlers, even if a configuration has disabled it
+        for handler in logger.handlers:
+            if entry.level >= handler.level:
+                handler.handle(record)
 
 
 def _size(result: object) -> int | None:

@@ -3,6 +3,7 @@
 The SDK meets most bad values with a log line and a default, so a typo loses data unnoticed.
 """
 
+import logging
 import math
 import os
 import re
@@ -21,6 +22,7 @@ Signal = Literal["traces", "logs"]
 
 _GRPC_PORT = 4317
 _SAMPLERS = ("always_on", "always_off", "traceidratio")
+_DEFAULT_SAMPLER = "parentbased_always_on"
 
 
 def sdk_disabled() -> bool:
@@ -36,7 +38,14 @@ def resource(service_name: str | None) -> Resource:
 
 def sampler() -> sampling.Sampler:
     names = [prefix + name for prefix in ("", "parentbased_") for name in _SAMPLERS]
-    name = _choice("OTEL_TRACES_SAMPLER", names) or "parentbased_always_on"
+    name = _text("OTEL_TRACES_SAMPLER").lower() or _DEFAULT_SAMPLER
+    if name not in names:  # a platform may set one that is meant for another language's SDK
+        for installed in entry_points(group="opentelemetry_traces_sampler", name=name):
+            made: sampling.Sampler = installed.load()(os.environ.get("OTEL_TRACES_SAMPLER_ARG"))
+            return made
+        message = "OTEL_TRACES_SAMPLER has %r, which is not installed; using %s"
+        logging.getLogger("otelmw").warning(message, name, _DEFAULT_SAMPLER)
+        name = _DEFAULT_SAMPLER
     root: sampling.Sampler = sampling.ALWAYS_OFF if name.endswith("off") else sampling.ALWAYS_ON
     if name.endswith("ratio"):
         ratio = _number("OTEL_TRACES_SAMPLER_ARG", default=1, least=0, most=1)
@@ -78,6 +87,8 @@ def _otlp_implied(signal: Signal) -> bool:
 
 
 def _otlp_exporter(signal: Signal, installed: EntryPoints) -> Callable[[], Exporter]:
+    from otelmw.telemetry.answers import AnswerCheck  # it loads protobuf
+
     variable = partial(_otlp_variable, signal)
     _check_pairs(variable("HEADERS"))
     for option in ("CERTIFICATE", "CLIENT_CERTIFICATE", "CLIENT_KEY"):
@@ -87,13 +98,14 @@ def _otlp_exporter(signal: Signal, installed: EntryPoints) -> Callable[[], Expor
     protocol = _choice(variable("PROTOCOL"), ("grpc", "http/protobuf"))
     port = _endpoint_port(variable("ENDPOINT"), protocol)
     if protocol == "http/protobuf" or (not protocol and port != _GRPC_PORT):
-        return partial(installed["otlp_proto_http"].load(), timeout=timeout)
+        return partial(AnswerCheck, partial(installed["otlp_proto_http"].load(), timeout=timeout))
 
     from grpc import Compression  # type: ignore[import-untyped]
 
     # Left to read it, the gRPC exporter refuses the standard value "none".
     method = Compression.Gzip if compression == "gzip" else Compression.NoCompression
-    return partial(installed["otlp_proto_grpc"].load(), timeout=timeout, compression=method)
+    connect = partial(installed["otlp_proto_grpc"].load(), timeout=timeout, compression=method)
+    return partial(AnswerCheck, connect)
 
 
 def _otlp_variable(signal: str, option: str) -> str:

@@ -3,6 +3,7 @@
 import atexit
 import logging
 import multiprocessing.util
+import os
 import signal
 import threading
 import time
@@ -12,6 +13,7 @@ from functools import partial
 from types import FrameType
 
 from otelmw.telemetry.export import Export, flush_all
+from otelmw.telemetry.in_flight import record_in_flight
 
 _ROUNDS = 5
 _ROUND_SECONDS = 2.0
@@ -21,7 +23,14 @@ def flush_before_exit(exports: Sequence[Export], undo: ExitStack) -> None:
     flush = partial(_last_flush, exports)
 
     def on_sigterm(number: int, frame: FrameType | None) -> None:
-        flush()
+        is_delivering = flush()  # first, since calls on other threads may end meanwhile
+        if signal.getsignal(number) is on_sigterm and os.getpid() != 1:
+            # On a thread, since the code that the signal has interrupted may hold a lock.
+            recording = threading.Thread(target=record_in_flight, daemon=True)
+            recording.start()
+            recording.join(_ROUND_SECONDS)
+            if is_delivering:
+                flush()
         # An application's later handler may chain to this one. Then the exit is its decision.
         if _swap_sigterm(on_sigterm, signal.SIG_DFL):
             signal.raise_signal(number)
@@ -37,15 +46,16 @@ def flush_before_exit(exports: Sequence[Export], undo: ExitStack) -> None:
     undo.callback(_swap_sigterm, on_sigterm, signal.SIG_DFL)
 
 
-def _last_flush(exports: Sequence[Export]) -> None:
+def _last_flush(exports: Sequence[Export]) -> bool:
     """Wait another round only if the last one delivered something."""
     for _ in range(_ROUNDS):
         before = _delivered(exports)
         if flush_all(exports, 0 if _just_timed_out(exports) else _ROUND_SECONDS):
-            return
+            return True
         if _delivered(exports) == before:
             break
     logging.getLogger("otelmw").warning("Exiting with telemetry that did not reach the collector")
+    return False
 
 
 def _just_timed_out(exports: Sequence[Export]) -> bool:
@@ -59,7 +69,7 @@ def _delivered(exports: Sequence[Export]) -> int:
     return sum(queue.delivered for export in exports if (queue := export.queue))
 
 
-def _at_child_exit(flush: Callable[[], None]) -> None:
+def _at_child_exit(flush: Callable[[], object]) -> None:
     multiprocessing.util.Finalize(None, flush, exitpriority=0)
 
 

@@ -26,6 +26,11 @@ _TRUST_SECONDS = 1.0
 # A batch that takes longer is held up by the collector, and callers cannot help it along.
 _BATCH_SECONDS = 0.1
 _YIELD_EVERY = 64
+# Collectors take 4 MiB by default, and a character is at most four bytes.
+_BATCH_CHARACTERS = 900_000
+
+#: About how many characters a record has.
+Weigh = Callable[[Any], int]
 
 
 class Exporter(Protocol):
@@ -35,7 +40,7 @@ class Exporter(Protocol):
 
 
 class RecordsLost(Exception):
-    """Spans or audit records did not reach the collector."""
+    """Spans or audit records did not reach their destination."""
 
 
 @dataclass(frozen=True)
@@ -51,7 +56,8 @@ class ExportQueue:
     Adding and flushing take no lock, so a signal handler may interrupt either and flush.
     """
 
-    def __init__(self, exporter: Exporter, batching: Batching) -> None:
+    def __init__(self, exporter: Exporter, batching: Batching, weigh: Weigh) -> None:
+        self._weigh = weigh
         self.delivered = 0
         #: When the last flush that delivered nothing began and ended.
         self.waited_in_vain = 0.0, 0.0
@@ -128,15 +134,25 @@ class ExportQueue:
     def _send_backlog(self) -> None:
         backlog = len(self._records)
         while backlog and not self._closed:
-            count = min(backlog, self._batching.size)
-            backlog -= count
             self._batch_due = min(time.monotonic() + _BATCH_SECONDS, self._trusted_until)
-            if self._export([self._records.popleft() for _ in range(count)]):
+            batch = self._take(min(backlog, self._batching.size))
+            backlog -= (count := len(batch))
+            if self._export(batch):
                 self.delivered += count
                 self._trusted_until = time.monotonic() + _TRUST_SECONDS
             else:
                 self._lost += count
             self._report_losses()
+
+    def _take(self, most: int) -> list[object]:
+        batch: list[object] = []
+        room = _BATCH_CHARACTERS
+        while len(batch) < most:
+            room -= self._weigh(self._records[0])
+            if room < 0 and batch:
+                break
+            batch.append(self._records.popleft())
+        return batch
 
     @contained("export")
     def _export(self, batch: list[object]) -> bool:
@@ -153,8 +169,9 @@ class ExportQueue:
 class Export:
     """One destination. A forked child gets a queue, a thread and a connection of its own."""
 
-    def __init__(self, connect: Callable[[], Exporter], batching: Batching) -> None:
+    def __init__(self, connect: Callable[[], Exporter], batching: Batching, weigh: Weigh) -> None:
         self._connect = connect
+        self._weigh = weigh
         self._batching = batching
         # The parent's entry stays: collecting its connection in the child could disturb it.
         self._queues: dict[int, ExportQueue] = {}
@@ -177,7 +194,7 @@ class Export:
             queue.close()
 
     def _open(self) -> ExportQueue:
-        fresh = ExportQueue(self._connect(), self._batching)
+        fresh = ExportQueue(self._connect(), self._batching, self._weigh)
         queue = self._queues.setdefault(os.getpid(), fresh)
         if queue is fresh:
             queue.start()

@@ -11,11 +11,10 @@ from prometheus_client import REGISTRY, CollectorRegistry
 from otelmw.core.context import Context
 from otelmw.core.locks import shared_lock
 from otelmw.core.signals import LAYERS, OUTCOMES, Layer, Refusal
-from otelmw.core.text import exportable
+from otelmw.core.text import UNKNOWN, exportable
 from otelmw.telemetry.series import Family, SharedFamily
 
 OVERFLOW = "__overflow__"
-UNKNOWN = "__unknown__"
 MAX_NAMES = 250
 _MAX_LABEL_LENGTH = 128
 _TENANT_SERIES_PER_NAME = 4

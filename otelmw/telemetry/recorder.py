@@ -87,7 +87,11 @@ class _Probe:
         self.leave: Callable[[Any], None] = context.detach
         self.site: Any = None
         self._recorder = recorder
-        self._template = describe(ctx.operation, ctx.name, ctx.agent, ctx.provider)
+        # A remote tool may exist though its server does not list it.
+        is_invented = not (ctx._engine.known or ctx._engine.forwards)
+        self._template = describe(
+            ctx.operation, ctx.name, ctx.agent, ctx.provider, is_invented=is_invented
+        )
 
     def start(self, ctx: Context) -> Any:
         try:
@@ -126,11 +130,12 @@ class _Probe:
             recorder.capture(ctx)
         try:
             try:
-                self.site.end(ctx)
-                if audit.is_wanted(audit.LEVELS[ctx.outcome]):
-                    recorder.audit.write(ctx)
+                recorder.audit.write(ctx)
             finally:
-                end_span(ctx)
+                try:
+                    self.site.end(ctx)
+                finally:
+                    end_span(ctx)
             if recorder.standard is not None:
                 recorder.standard.end(ctx, self.site)
         except Exception as error:  # noqa: BLE001

@@ -6,9 +6,10 @@ from opentelemetry.sdk.resources import Resource
 from opentelemetry.sdk.trace import ReadableSpan, SpanProcessor
 
 from otelmw.telemetry import environment
-from otelmw.telemetry.audit_export import AuditExport, audit_to
-from otelmw.telemetry.exits import flush_before_exit
+from otelmw.telemetry.audit import trail
+from otelmw.telemetry.audit_export import audit_export
 from otelmw.telemetry.export import DEFAULT_TIMEOUT, Export, flush_all
+from otelmw.telemetry.host_spans import without_content
 from otelmw.telemetry.provider import DefaultProvider, has_provider, install
 from otelmw.telemetry.terminal import TerminalView
 from otelmw.telemetry.twins import without_twins
@@ -23,11 +24,8 @@ def start_sdk(service_name: str | None, exports: list[Export], undo: ExitStack) 
     if not has_provider():
         install(without_twins(_provider(resource, exports)), undo)
     for exporter in environment.exporters("logs") or ():
-        handler = AuditExport(exporter, environment.batching("logs"), resource)
-        exports.append(handler.export)
-        audit_to(handler, undo)
-    if exports:
-        flush_before_exit(exports, undo)
+        exports.append(audit_export(exporter, environment.batching("logs"), resource))
+        trail.send_to(exports[-1].add, undo)
 
 
 def _provider(resource: Resource, exports: list[Export]) -> DefaultProvider:
@@ -36,7 +34,7 @@ def _provider(resource: Resource, exports: list[Export]) -> DefaultProvider:
     if exporters is None:
         provider.add_span_processor(TerminalView())
     for exporter in exporters or ():
-        export = Export(exporter, environment.batching("traces"))
+        export = Export(exporter, environment.batching("traces"), _characters)
         exports.append(export)
         provider.add_span_processor(_SpanExport(export))
     return provider
@@ -47,13 +45,21 @@ def _close(exports: list[Export]) -> None:
         exports.pop().close()
 
 
+def _characters(span: ReadableSpan) -> int:
+    size = len(str(span.name))
+    for attributes in (span.attributes, *(event.attributes for event in span.events)):
+        for key, value in (attributes or {}).items():
+            size += len(key) + len(value if isinstance(value, str) else repr(value))
+    return size + len(span.status.description or "")
+
+
 class _SpanExport(SpanProcessor):
     def __init__(self, export: Export) -> None:
         self._export = export
 
     def on_end(self, span: ReadableSpan) -> None:
         if span.context and span.context.trace_flags.sampled:
-            self._export.add(span)
+            self._export.add(without_content(span))
 
     def force_flush(self, timeout_millis: int = 30_000) -> bool:
         return flush_all([self._export], timeout_millis / 1000)

@@ -7,11 +7,17 @@ from contextlib import ExitStack
 from functools import partial
 
 from otelmw.core.abandoned import close_abandoned
+from otelmw.telemetry import in_flight
+from otelmw.telemetry.audit import trail
+from otelmw.telemetry.audit_file import AuditFile
 from otelmw.telemetry.export import DEFAULT_TIMEOUT, Export, flush_all
 
 _lock = threading.RLock()
 _running: dict[Hashable, ExitStack] = {}
 _exports: list[Export] = []
+
+if hasattr(os, "register_at_fork"):  # now, since a child may be the first to call `setup()`
+    os.register_at_fork(after_in_child=in_flight.note_fork)
 
 _Part = Callable[[ExitStack], None]  # starts something, and notes on the stack how to stop it
 
@@ -36,7 +42,7 @@ def setup(
         audit_file: Append audit records to this file, as JSON lines.
     """
     # Imported here, so that `import otelmw` does not load the SDK.
-    from otelmw.telemetry.audit_export import AuditFile, audit_to
+    from otelmw.telemetry.exits import flush_before_exit
     from otelmw.telemetry.scrape import serve_metrics
     from otelmw.telemetry.sdk import start_sdk
 
@@ -46,8 +52,10 @@ def setup(
         parts[metrics_host, metrics_port] = partial(serve_metrics, metrics_host, metrics_port)
     if audit_file is not None:
         path = os.path.abspath(os.path.expanduser(audit_file))
-        parts[path] = lambda undo: audit_to(AuditFile(path), undo)
+        parts[path] = partial(_open_audit_file, path)
     _start(parts)
+    if _exports or trail.destinations:
+        _start({"exits": partial(flush_before_exit, _exports)})
 
 
 def flush(timeout: float = DEFAULT_TIMEOUT) -> bool:
@@ -56,7 +64,7 @@ def flush(timeout: float = DEFAULT_TIMEOUT) -> bool:
     Returns whether everything recorded since the last flush was delivered.
     """
     close_abandoned()
-    return flush_all(_exports, timeout)
+    return flush_all(_exports, timeout) & trail.was_whole()
 
 
 def shutdown(timeout: float = DEFAULT_TIMEOUT) -> bool:
@@ -66,6 +74,12 @@ def shutdown(timeout: float = DEFAULT_TIMEOUT) -> bool:
         while _running:
             _running.popitem()[1].close()
     return delivered
+
+
+def _open_audit_file(path: str, undo: ExitStack) -> None:
+    file = AuditFile(path)
+    undo.callback(file.close)
+    trail.send_to(file.add, undo)
 
 
 def _check_arguments(service_name: object, metrics_port: object) -> None:

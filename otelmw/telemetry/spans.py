@@ -10,7 +10,7 @@ from opentelemetry.trace import SpanKind, StatusCode, Tracer, set_span_in_contex
 
 from otelmw.core.context import AgentContext, Context, ModelContext
 from otelmw.core.signals import ERROR_OUTCOMES
-from otelmw.core.text import exportable
+from otelmw.core.text import UNKNOWN, exportable
 
 Attributes = dict[str, Any]
 Template = tuple[str, SpanKind, Attributes]
@@ -85,7 +85,9 @@ def end_span(ctx: Any) -> None:
         span.end()
 
 
-def describe(operation: str, name: str, agent: str, provider: str) -> Template:
+def describe(
+    operation: str, name: str, agent: str, provider: str, *, is_invented: bool = False
+) -> Template:
     """The span name, kind and attributes that all calls to one target share."""
     name, kind = exportable(name), SpanKind.INTERNAL
     attributes = {"gen_ai.operation.name": operation}
@@ -96,7 +98,8 @@ def describe(operation: str, name: str, agent: str, provider: str) -> Template:
     elif operation != "invoke_agent":
         kind = _CLIENT
         attributes |= {"gen_ai.request.model": name, "gen_ai.provider.name": exportable(provider)}
-    return f"{operation} {name}", kind, attributes
+    # Backends make labels of span names.
+    return f"{operation} {UNKNOWN if is_invented else name}", kind, attributes
 
 
 def add_server(attributes: Attributes, server: tuple[str, int | None]) -> None:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterable, Mapping
 from difflib import get_close_matches
 from typing import Any
@@ -10,9 +9,10 @@ from typing import Any
 from otelmw.core.context import SchemaSource, ToolContext
 from otelmw.core.plan import Plan
 from otelmw.core.signals import Invalid
+from otelmw.core.text import shown_name
 
 MAX_ARGUMENT_CHARACTERS = 16 * 1024 * 1024
-_NAME = re.compile(r"[\w.-]{1,64}", re.ASCII)
+
 _MAX_LISTED = 20
 
 
@@ -44,8 +44,7 @@ def unknown_call(
     plan: Plan, name: object, known: Iterable[str] = (), *, call_id: str | None = None
 ) -> ToolContext:
     """A call to a tool that does not exist. Running it records and raises `Invalid`."""
-    # The name is the model's own text, so it is kept only if it looks like a name.
-    shown = name if isinstance(name, str) and _NAME.fullmatch(name) else "__unknown__"
+    shown = shown_name(name)
     ctx = ToolContext(plan, shown, {})
     ctx.call_id, ctx._engine.known = call_id, False
     names = list(known)

@@ -44,6 +44,7 @@ class OtlpReceiver:
         self.hanging = hanging
         self.spans, self.logs, self.headers = [], [], []
         self.endpoint = None
+        self.status, self.answer = 200, b""
 
     @property
     def env(self):
@@ -94,7 +95,7 @@ class OtlpReceiver:
         def export(signal, data, call):
             if not self.receive(signal, data, call.invocation_metadata()):
                 call.abort(grpc.StatusCode.UNAVAILABLE, "was hanging")
-            return b""
+            return self.answer
 
         handlers = [
             grpc.method_handlers_generic_handler(
@@ -125,10 +126,11 @@ class _HttpHandler(BaseHTTPRequestHandler):
         if signal and not self.server.receiver.receive(signal, data, self.headers.items()):
             self.close_connection = True
             return
-        self.send_response(200 if signal else 404)
+        self.send_response(self.server.receiver.status if signal else 404)
         self.send_header("Content-Type", "application/x-protobuf")
-        self.send_header("Content-Length", "0")
+        self.send_header("Content-Length", str(len(self.server.receiver.answer)))
         self.end_headers()
+        self.wfile.write(self.server.receiver.answer)
 
     def log_message(self, *args):
         pass

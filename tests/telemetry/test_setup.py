@@ -176,7 +176,6 @@ def test_setup_and_shutdown_can_be_repeated(collector, tmp_path):
         call()
         assert shutdown(30) and shutdown()
         call()
-    assert logging.getLogger("otelmw.audit").propagate
     assert signal.getsignal(signal.SIGTERM) is signal.SIG_DFL
     """
     assert run(code, **collector.env).stderr == ""
@@ -215,14 +214,14 @@ def test_workers_share_an_audit_file(tmp_path):
     for worker in range(4):
         if os.fork() == 0:
             for _ in range(200):
-                logging.getLogger("otelmw.audit").info('"%s"', str(worker) * 20_000)
+                tool(str(worker) * 500)()
             os._exit(0)
     for _ in range(4):
         os.wait()
     """
     run(code)
-    lines = sorted(json.loads(line) for line in path.read_text().splitlines())
-    assert lines == [str(worker) * 20_000 for worker in range(4) for _ in range(200)]
+    lines = sorted(json.loads(line)["name"] for line in path.read_text().splitlines())
+    assert lines == [str(worker) * 500 for worker in range(4) for _ in range(200)]
 
 
 def test_the_audit_file_follows_rotation_and_its_loss_breaks_no_call(tmp_path):

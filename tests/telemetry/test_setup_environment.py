@@ -22,7 +22,8 @@ def env(monkeypatch):
 
 def chosen(signal):
     makers = environment.exporters(signal)
-    modules = [getattr(maker, "func", maker).__module__ for maker in makers or ()]
+    classes = [maker.args[0].func if hasattr(maker, "args") else maker for maker in makers or ()]
+    modules = [each.__module__ for each in classes]
     return makers and [kind for each in modules for kind in ("grpc", "http", "sdk") if kind in each]
 
 
@@ -52,7 +53,6 @@ def test_choice_of_exporter(env, values, traces, logs):
         ("OTEL_SDK_DISABLED", "yes"),
         ("OTEL_TRACES_EXPORTER", "oltp"),
         ("OTEL_LOGS_EXPORTER", "file"),
-        ("OTEL_TRACES_SAMPLER", "sometimes"),
         ("OTEL_TRACES_SAMPLER_ARG", "10%"),
         ("OTEL_TRACES_SAMPLER_ARG", "10"),
         ("OTEL_RESOURCE_ATTRIBUTES", "team=a,secret"),

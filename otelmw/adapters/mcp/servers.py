@@ -14,6 +14,7 @@ from otelmw.adapters.mcp.results import Exchange, Form
 from otelmw.core.request import REQUEST, caller_keywords, new_correlation_id, request_context
 from otelmw.core.scope import current, in_force, placed
 from otelmw.core.signals import Abort, Denied, Pause
+from otelmw.core.text import shown_name
 from otelmw.tools.result import ToolResult
 
 #: Takes the verified access token. Returns an `Identity`, `request_context` keywords or None.
@@ -48,7 +49,7 @@ class ServerCall(ToolCall):
     def __init__(self, server: object, name: str, tool: Any, arguments: object, request: Any):
         plan: Any = plan_of(server)
         function, schema = getattr(tool, "fn", None), tool and tool.parameters
-        named = name if tool is None else tool.name
+        named = shown_name(name) if tool is None else tool.name
         super().__init__(plan, named, arguments, schema=schema, function=function, native=tool)
         self.request, self._caller = request, REQUEST.get()
         # With a definition, a tool that calls itself is a second call, and is judged again.

@@ -13,6 +13,7 @@ from otelmw.adapters.base import ModelCall, ModelContext, Plan, Seam, as_text, o
 from otelmw.adapters.stainless.api import Api, Endpoint, Settings
 from otelmw.core import onion
 from otelmw.core.reply import Reply
+from otelmw.core.text import model_name
 from otelmw.cost.replies import read_reply
 
 _RAW_HEADER = "X-Stainless-Raw-Response"
@@ -29,7 +30,7 @@ class ClientCall(ModelCall):
         self.is_async = isinstance(client, api.async_client)
         if self.settings.url[0] is not client.base_url:
             self.settings.url = client.base_url, str(client.base_url)
-        name, url = str(body.get("model") or name), self.settings.url[1]
+        name, url = model_name(body.get("model"), name), self.settings.url[1]
         super().__init__(plan, client, name, None, None, body, url=url)
         ctx, outer, self.is_unwrapped = self.ctx, self.ctx.parent, own_plan(client) is None
         #: The model call that this client only sends: a decorated function's, or a framework's.
