@@ -31,11 +31,15 @@ class Sink(SpanExporter):
 
     def __init__(self, sampler: Sampler = ALWAYS_ON) -> None:
         self.count = 0
+        #: If set, spans count only once this has delivered them.
+        self.exporter: SpanExporter | None = None
         self.kept: list[ReadableSpan] | None = None
         self.provider = TracerProvider(ParentBased(sampler))
         self.provider.add_span_processor(BatchSpanProcessor(self, max_queue_size=1_000_000))
 
     def export(self, spans: Sequence[ReadableSpan]) -> SpanExportResult:
+        if self.exporter and self.exporter.export(spans) is not SpanExportResult.SUCCESS:
+            return SpanExportResult.FAILURE
         self.count += len(spans)
         if self.kept is not None:
             self.kept += spans

@@ -4,7 +4,7 @@ import logging
 from collections.abc import Callable, Sequence
 from enum import Enum
 from importlib.util import find_spec
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, cast
 
 from opentelemetry.sdk.resources import Resource
 from opentelemetry.sdk.util.instrumentation import InstrumentationScope
@@ -21,6 +21,7 @@ else:
     from opentelemetry.sdk._logs import LoggerProvider, ReadableLogRecord
 
 _SCOPE = InstrumentationScope(logger.name)
+_SEVERITIES = {logging.INFO: SeverityNumber.INFO, logging.WARNING: SeverityNumber.WARN}
 
 
 def audit_export(connect: Callable[[], Exporter], batching: Batching, resource: Resource) -> Export:
@@ -37,13 +38,38 @@ class _LogExporter:
         self._resource = resource
 
     def export(self, batch: Sequence[Entry]) -> Enum:
-        return self._exporter.export([self._convert(entry) for entry in batch])
+        exporter: Any = self._exporter
+        if hasattr(exporter, "export_as"):
+            return cast(Enum, exporter.export_as(batch, self._request, self._converted))
+        return self._exporter.export(self._converted(batch))
 
     def shutdown(self) -> None:
         self._exporter.shutdown()
 
+    def _request(self, batch: Sequence[Entry]) -> Any:
+        """The stock encoder makes the resource, the scope and the first record."""
+        from opentelemetry.exporter.otlp.proto.common._log_encoder import encode_logs
+
+        request = encode_logs(self._converted(batch[:1]))
+        add = request.resource_logs[0].scope_logs[0].log_records.add
+        for seconds, level, line, ids in batch[1:]:
+            severity, nanoseconds = _SEVERITIES[level], int(seconds * 1e9)
+            add(
+                time_unix_nano=nanoseconds,
+                observed_time_unix_nano=nanoseconds,
+                severity_number=severity.value,
+                severity_text=severity.name,
+                trace_id=ids.trace_id.to_bytes(16) if ids.trace_id else b"",
+                span_id=ids.span_id.to_bytes(8) if ids.span_id else b"",
+                flags=ids.trace_flags,
+            ).body.string_value = line
+        return request
+
+    def _converted(self, batch: Sequence[Entry]) -> list[ReadableLogRecord]:
+        return [self._convert(entry) for entry in batch]
+
     def _convert(self, entry: Entry) -> ReadableLogRecord:
-        severity = SeverityNumber.WARN if entry.level >= logging.WARNING else SeverityNumber.INFO
+        severity = _SEVERITIES[entry.level]
         nanoseconds = int(entry.time * 1e9)
         record = LogRecord(
             timestamp=nanoseconds,

@@ -87,8 +87,6 @@ def _otlp_implied(signal: Signal) -> bool:
 
 
 def _otlp_exporter(signal: Signal, installed: EntryPoints) -> Callable[[], Exporter]:
-    from otelmw.telemetry.answers import AnswerCheck  # it loads protobuf
-
     variable = partial(_otlp_variable, signal)
     _check_pairs(variable("HEADERS"))
     for option in ("CERTIFICATE", "CLIENT_CERTIFICATE", "CLIENT_KEY"):
@@ -98,14 +96,19 @@ def _otlp_exporter(signal: Signal, installed: EntryPoints) -> Callable[[], Expor
     protocol = _choice(variable("PROTOCOL"), ("grpc", "http/protobuf"))
     port = _endpoint_port(variable("ENDPOINT"), protocol)
     if protocol == "http/protobuf" or (not protocol and port != _GRPC_PORT):
-        return partial(AnswerCheck, partial(installed["otlp_proto_http"].load(), timeout=timeout))
+        return partial(_fast, installed["otlp_proto_http"].load(), timeout=timeout)
 
     from grpc import Compression  # type: ignore[import-untyped]
 
     # Left to read it, the gRPC exporter refuses the standard value "none".
     method = Compression.Gzip if compression == "gzip" else Compression.NoCompression
-    connect = partial(installed["otlp_proto_grpc"].load(), timeout=timeout, compression=method)
-    return partial(AnswerCheck, connect)
+    return partial(_fast, installed["otlp_proto_grpc"].load(), timeout=timeout, compression=method)
+
+
+def _fast(stock: Callable[..., Exporter], **options: object) -> Exporter:
+    from otelmw.telemetry.otlp import FastExporter  # it loads protobuf
+
+    return FastExporter(stock(**options))
 
 
 def _otlp_variable(signal: str, option: str) -> str:

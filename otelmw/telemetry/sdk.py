@@ -1,6 +1,7 @@
 """Joins the OpenTelemetry SDK, the exporters and the environment. Only `setup()` loads it."""
 
 from contextlib import ExitStack
+from typing import Any
 
 from opentelemetry.sdk.resources import Resource
 from opentelemetry.sdk.trace import ReadableSpan, SpanProcessor
@@ -45,12 +46,11 @@ def _close(exports: list[Export]) -> None:
         exports.pop().close()
 
 
-def _characters(span: ReadableSpan) -> int:
-    size = len(str(span.name))
-    for attributes in (span.attributes, *(event.attributes for event in span.events)):
-        for key, value in (attributes or {}).items():
-            size += len(key) + len(value if isinstance(value, str) else repr(value))
-    return size + len(span.status.description or "")
+def _characters(span: Any) -> int:
+    # Through a copy, since the SDK's mapping is slow to read.
+    size = len(str(span.name)) + len(repr(span.attributes.copy()))
+    size += len(span.status.description or "")
+    return size + sum(len(repr(dict(event.attributes or {}))) for event in span.events)
 
 
 class _SpanExport(SpanProcessor):

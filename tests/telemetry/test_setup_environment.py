@@ -22,7 +22,7 @@ def env(monkeypatch):
 
 def chosen(signal):
     makers = environment.exporters(signal)
-    classes = [maker.args[0].func if hasattr(maker, "args") else maker for maker in makers or ()]
+    classes = [maker.args[0] if hasattr(maker, "args") else maker for maker in makers or ()]
     modules = [each.__module__ for each in classes]
     return makers and [kind for each in modules for kind in ("grpc", "http", "sdk") if kind in each]
 
