@@ -9,36 +9,47 @@ import openai
 import pytest
 
 import otelmw.adapters
-from tests.support.model_server import ModelServer, call, say
+from tests.support.model_server import ModelServer, say
 from tests.support.otlp_receiver import OtlpReceiver
 from tests.telemetry.setup_child import run
 
 
-def exported(code):
+def exported(code, **env):
     with OtlpReceiver() as collector:
-        run(code, **collector.env, AWS_EC2_METADATA_DISABLED="true")
+        run(code, **collector.env, **env, AWS_EC2_METADATA_DISABLED="true")
     assert "CANARY" not in "".join(str(span.proto) for span in collector.spans)
     return collector.spans
 
 
-def test_an_unwrapped_strands_agent():
+def test_every_framework_wrapped_or_not_and_with_its_own_capture_on():
+    code = """
+    import asyncio, pydantic_ai
+    from tests.conformance.driver import discover
+    from tests.conformance.harness import Host
+    from tests.support.model_server import ModelServer, call, say
+    setup()
+    pydantic_ai.Agent.instrument_all()
+
+    def look(what: str) -> str:
+        "Look it up."
+        raise ValueError("CANARY")
+
+    async def main(server):
+        for driver in discover():
+            host = Host(driver, driver.modes[0], server, None)
+            for wrap in () if driver.tools_only else (False, True):
+                host.script(call(("look", {"what": "CANARY"})), say("CANARY"))
+                agent = host.build([look], instructions="CANARY")
+                await host.attempt(driver.wrap(otelmw.Pipeline(), agent) if wrap else agent)
+
     with ModelServer() as server:
-        server.script = [call(("look", {"what": "CANARY"})), say("CANARY")]
-        spans = exported(f"""
-        import strands
-        from strands.models.openai import OpenAIModel
-        setup()
-
-        @strands.tool
-        def look(what: str) -> str:
-            raise ValueError("CANARY")
-
-        client = {{"base_url": "{server.url}", "api_key": "test"}}
-        model = OpenAIModel(client_args=client, model_id="gpt-4o")
-        strands.Agent(model, tools=[look], system_prompt="CANARY", callback_handler=None)("CANARY")
-        """)
-    chat = next(span.attributes for span in spans if span.name == "chat")
-    assert (chat["gen_ai.request.model"], chat["gen_ai.usage.input_tokens"]) == ("gpt-4o", 100)
+        asyncio.run(main(server))
+    assert flush(30)
+    """
+    spans = exported(code, ENABLE_SENSITIVE_DATA="true", OPENAI_AGENTS_DISABLE_TRACING="1")
+    for scope in "agent_framework", "gcp.vertex.agent", "pydantic-ai", "strands.telemetry.tracer":
+        kept = [span.attributes for span in spans if span.scope == scope]
+        assert 100 in [attributes.get("gen_ai.usage.input_tokens") for attributes in kept], scope
 
 
 def test_a_fastmcp_resource_that_raises_and_a_tool_that_a_caller_invents():
