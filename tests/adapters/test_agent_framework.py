@@ -486,7 +486,8 @@ async def test_unknown_tool_is_recorded_in_order_under_two_wrappers(seen, server
     agent = pipeline.wrap(new_agent(*books.tools, middleware=pipeline.native("agent_framework")))
     server.script = [call(("shred", {})), say("I cannot.")]
     await ask(agent)
-    assert seen.tree() == [run_node("ok", CHAT, tool_node("shred", "invalid"), CHAT)]
+    assert seen.tree() == [run_node("ok", CHAT, tool_node("__unknown__", "invalid"), CHAT)]
+    assert seen.spans[1].attributes["gen_ai.tool.name"] == "shred"
 
 
 async def test_client_that_is_shared_keeps_its_retries_elsewhere(seen, server, new_agent):
