@@ -83,9 +83,9 @@ class Audit:
         )
         if not (destinations or goes_to_log or has_handlers):
             return
-        span = (ctx._engine.span or INVALID_SPAN).get_span_context()
+        now, span = time.time(), (ctx._engine.span or INVALID_SPAN).get_span_context()
         try:
-            entry = Entry(time.time(), level, _encode(self._record(ctx, span)), span)
+            entry = Entry(now, level, _encode(self._record(ctx, now, span)), span)
         except Exception:
             trail.note_loss()
             raise
@@ -94,12 +94,12 @@ class Audit:
         if goes_to_log or has_handlers:
             _log(entry, goes_to_log)
 
-    def _record(self, ctx: Context, span: Any) -> dict[str, Any]:
+    def _record(self, ctx: Context, now: float, span: Any) -> dict[str, Any]:
         identity, is_tool = ctx.identity, isinstance(ctx, ToolContext)
         call_id = getattr(ctx, "call_id", None)
         return {
             "version": VERSION,
-            "time": datetime.now(UTC).isoformat(timespec="microseconds"),
+            "time": datetime.fromtimestamp(now, UTC).isoformat(timespec="microseconds"),
             "trace_id": f"{span.trace_id:032x}" if span.trace_id else None,
             "span_id": f"{span.span_id:016x}" if span.span_id else None,
             "correlation_id": ctx.correlation_id,

@@ -51,7 +51,7 @@ class FastExporter(SpanExporter):
         self, batch: Sequence[Any], request: Callable[[Any], Any], stock: Callable[[Any], Any]
     ) -> SpanExportResult:
         """Send `request(batch)`, or if that cannot be done, give the exporter `stock(batch)`."""
-        self._turn.is_refused, self._turn.request = False, None
+        self._turn.is_refused = False
         is_sent = self._send(batch, request(batch)) if self._send else None
         if is_sent is None:
             is_sent = self._exporter.export(stock(batch)).name == "SUCCESS"
