@@ -27,12 +27,10 @@ REQUIREMENTS = {
         "openinference-instrumentation==0.1.86",
     ],
 }
-_SHARED = {"export": "decorators"}
 
 
 def python_for(section: str) -> Path:
     """The interpreter that runs a section. Its environment is installed if it is out of date."""
-    section = _SHARED.get(section, section)
     if section not in REQUIREMENTS:
         return Path(sys.executable)
     folder = ROOT / ".cache" / "peers" / section

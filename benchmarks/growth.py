@@ -1,14 +1,20 @@
-"""How the time that otelmw adds grows with an input, with content capture off and no policy."""
+"""How the time that otelmw adds grows with an input, before export and with no policy."""
 
 import itertools
 import json
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from statistics import median
 from typing import Any
 
-from benchmarks.harness import Case, Timings, added
-from benchmarks.hosts import floor_span
-from benchmarks.tables import Comparison, Row, figure, row, verdict
+from benchmarks.harness import (
+    Case,
+    Comparison,
+    Timings,
+    added,
+)
+from benchmarks.hosts import floor_call
+from benchmarks.tables import Row, figure, row, verdict
 from benchmarks.workload import QUESTION
 
 #: A large input pushes otelmw out of the CPU's caches, so even the same work takes longer.
@@ -40,8 +46,8 @@ class Script:
 def _tool(name: str) -> Callable[..., Any]:
     async def tool(invoice_id: str, notes: list[dict[str, str]] | None = None) -> str:
         """Look an invoice up."""
-        with floor_span("execute_tool"):
-            return "paid"
+        floor_call("tool")
+        return "paid"
 
     tool.__name__ = name
     return tool
@@ -56,7 +62,9 @@ def growth(
 ) -> Comparison:
     """`case(size, wrapped)` makes the cases. With `each`, the figures are for one item."""
     cases = {
-        f"{size} {wrapped}": case(size, wrapped) for size in sizes for wrapped in (False, True)
+        f"{size} {wrapped}": replace(case(size, wrapped), times_the_flush=False)
+        for size in sizes
+        for wrapped in (False, True)
     }
 
     def rows(timings: Timings) -> Iterator[Row]:
@@ -67,7 +75,7 @@ def growth(
         cells = " / ".join(f"{size:,}" for size in sizes), " / ".join(map(figure, adds))
         yield row("Scaling", name, through, *cells, verdict(adds[-1] <= _FLAT * adds[0]))
 
-    return Comparison(cases, rows, seconds=4)
+    return Comparison(cases, rows, seconds=4, turn_seconds=0.02)
 
 
 def growth_in(host: str, case: Callable[[Script, bool], Case]) -> Iterator[Comparison]:

@@ -5,83 +5,85 @@ import gc
 import random
 import statistics
 import time
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+from unittest.mock import patch
 
-from opentelemetry.sdk.trace import ReadableSpan, TracerProvider
-from opentelemetry.sdk.trace.export import BatchSpanProcessor, SpanExporter, SpanExportResult
-from opentelemetry.sdk.trace.sampling import ALWAYS_ON, ParentBased, Sampler
-from prometheus_client import CollectorRegistry
+from opentelemetry import trace
 
 import otelmw
+from benchmarks.export import COLLECTOR, NONE, OURS, PEERS
+from benchmarks.tables import Row
+from otelmw.telemetry.audit import trail
 
 Repeat = Callable[[int], object]
+Setting = Callable[[], AbstractContextManager[object]]
 #: Microseconds per repetition in each round, by case.
 Timings = dict[str, list[float]]
 
 LOOP = asyncio.Runner()
-_SAMPLE_MICROSECONDS = 20_000
 _FEWEST_ROUNDS = 25
-
-
-class Sink(SpanExporter):
-    """A provider whose spans go through a batch processor, and are counted and discarded."""
-
-    def __init__(self, sampler: Sampler = ALWAYS_ON) -> None:
-        self.count = 0
-        #: If set, spans count only once this has delivered them.
-        self.exporter: SpanExporter | None = None
-        self.kept: list[ReadableSpan] | None = None
-        self.provider = TracerProvider(ParentBased(sampler))
-        self.provider.add_span_processor(BatchSpanProcessor(self, max_queue_size=1_000_000))
-
-    def export(self, spans: Sequence[ReadableSpan]) -> SpanExportResult:
-        if self.exporter and self.exporter.export(spans) is not SpanExportResult.SUCCESS:
-            return SpanExportResult.FAILURE
-        self.count += len(spans)
-        if self.kept is not None:
-            self.kept += spans
-        return SpanExportResult.SUCCESS
-
-    def pipeline(self, *middleware: Any, **options: Any) -> otelmw.Pipeline:
-        return otelmw.Pipeline(
-            *middleware, tracer_provider=self.provider, registry=CollectorRegistry(), **options
-        )
 
 
 @dataclass
 class Case:
-    """`repeat(n)` does the work n times, and each time must export `spans` spans to `sink`."""
+    """`repeat(n)` does the work n times. Each time must send `spans` and `records`."""
 
     repeat: Repeat
-    sink: Sink
     spans: int
+    #: The global provider while this case runs.
+    provider: Any = OURS
     #: In force while this case runs, and not timed.
-    setting: Callable[[], AbstractContextManager[object]] = nullcontext
+    setting: Setting = nullcontext
+    #: With none, audit is off.
+    records: int = 0
     clock: Callable[[], float] = time.process_time
+    times_the_flush: bool = True
 
     def microseconds(self, times: int) -> float:
-        with self.setting():
+        audit = patch.object(trail, "destinations", trail.destinations if self.records else [])
+        with patch.object(trace, "_TRACER_PROVIDER", self.provider), audit, self.setting():
             self.repeat(1)  # a setting may have patched a class, which empties CPython's caches
-            self.sink.provider.force_flush()
+            self._flush()
             gc.collect()
-            before, started = self.sink.count, self.clock()
+            before, started = COLLECTOR.counts(), self.clock()
             self.repeat(times)
-            self.sink.provider.force_flush()
-            elapsed = self.clock() - started
-        exported = self.sink.count - before
-        if exported != self.spans * times:
-            raise AssertionError(f"expected {self.spans * times} spans, and {exported} came")
+            unflushed = self.clock()
+            self._flush()
+            elapsed = (self.clock() if self.times_the_flush else unflushed) - started
+        came = [now - then for now, then in zip(COLLECTOR.counts(), before, strict=True)]
+        if came != (expected := [self.spans * times, self.records * times]):
+            raise AssertionError(f"expected {expected} spans and records, and {came} came")
         return elapsed / times * 1e6
 
-    def recorded(self) -> list[ReadableSpan]:
-        """The spans of one repetition, in the order that they ended."""
-        self.sink.kept = []
-        self.microseconds(1)
-        spans, self.sink.kept = self.sink.kept, None
-        return spans[-self.spans :]
+    def audited(self) -> "Case":
+        return replace(self, records=self.spans)
+
+    def _flush(self) -> None:
+        if self.provider is OURS or self.records:
+            otelmw.flush(60)
+        if self.provider not in (OURS, NONE):
+            self.provider.force_flush()
+
+
+class Comparison(NamedTuple):
+    """Cases to time side by side, and what to report of them."""
+
+    cases: Mapping[str, Case]
+    rows: Callable[[Timings], Iterable[Row]]
+    seconds: float = 10
+    #: How long a case runs at a time. Each turn ends with a request to the collector.
+    turn_seconds: float = 0.1
+
+
+def bare(repeat: Repeat, setting: Setting = nullcontext) -> Case:
+    return Case(repeat, 0, NONE, setting)
+
+
+def peer(repeat: Repeat, spans: int, setting: Setting = nullcontext) -> Case:
+    return Case(repeat, spans, PEERS, setting)
 
 
 def caller() -> AbstractContextManager[object]:
@@ -106,12 +108,15 @@ def awaited(work: Callable[[], Awaitable[object]]) -> Repeat:
     return lambda times: LOOP.run(repeat(times))
 
 
-def measure(cases: Mapping[str, Case], seconds: float) -> Timings:
-    """Run rounds for about `seconds`. Garbage collection and the flush are included."""
+def measure(comparison: Comparison) -> Timings:
+    """Garbage collection is included."""
+    cases, _, seconds, turn_seconds = comparison
     gc.collect()
     gc.freeze()  # what was imported is not the cases' garbage
-    typical = statistics.median(case.microseconds(1) for case in cases.values())
-    times = max(round(_SAMPLE_MICROSECONDS / typical), 1)
+    times = 1
+    for _ in range(2):  # a single repetition is mostly its flush
+        typical = statistics.median(case.microseconds(times) for case in cases.values())
+        times = max(round(turn_seconds * 1e6 / typical), 1)
     gc.freeze()
     timings: Timings = {name: [] for name in cases}
     order, shuffle = list(cases), random.Random(0).shuffle

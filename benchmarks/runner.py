@@ -12,7 +12,7 @@ from benchmarks.tables import Row
 SECTIONS = (
     *("decorators", "agent_framework", "pydantic_ai", "langchain", "openai", "anthropic"),
     *("adk", "strands", "openai_agents", "mcp", "multiprocess", "imports"),
-    *("export", "hooks", "parts", "stores", "scaling"),
+    *("hooks", "parts", "stores", "scaling"),
 )
 _OFFLINE = {
     "AWS_EC2_METADATA_DISABLED": "true",

@@ -13,12 +13,12 @@ from benchmarks.tables import Row
 def rows(name: str, check: bool) -> Iterator[Row]:
     """With `check`, each case runs once, no peer is imported and nothing is reported."""
     section = importlib.import_module(f"benchmarks.sections.{name}")
-    for cases, report, seconds in section.comparisons(peers=not check):
+    for comparison in section.comparisons(peers=not check):
         if check:
-            for case in cases.values():
+            for case in comparison.cases.values():
                 case.microseconds(1)
         else:
-            yield from report(measure(cases, seconds))
+            yield from comparison.rows(measure(comparison))
 
 
 if __name__ == "__main__":

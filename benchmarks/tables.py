@@ -1,13 +1,13 @@
 """What a section measures, and the Markdown rows that it reports."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable
 from typing import NamedTuple
 
-from benchmarks.harness import Case, Timings
-
 HEADERS = {
-    "Targets": "| Interface | otelmw | Beside | Ratio | Target | Met | SDK floor |\n"
-    "|---|--:|---|--:|--:|---|--:|",
+    "Overhead": "| Interface | otelmw | With audit | Best peer | Share | With audit |\n"
+    "|---|--:|--:|---|--:|--:|",
+    "Floors": "| Interface | Empty decorated calls, µs | Share |\n|---|--:|--:|",
+    "Round trips": "| Policy | To Redis, a call | As designed |\n|---|--:|---|",
     "Idle hooks": "| Hook | Adds, µs | At most 2 µs |\n|---|--:|---|",
     "Parts": "| Part | Adds, µs | For each |\n|---|--:|---|",
     "Scaling": "| Input | Through | Sizes | Added, µs | Flat |\n|---|---|---|--:|---|",
@@ -17,14 +17,6 @@ HEADERS = {
 class Row(NamedTuple):
     table: str
     text: str
-
-
-class Comparison(NamedTuple):
-    """Cases to time side by side, and what to report of them."""
-
-    cases: Mapping[str, Case]
-    rows: Callable[[Timings], Iterable[Row]]
-    seconds: float = 10
 
 
 def row(table: str, *cells: str) -> Row:
@@ -39,20 +31,19 @@ def verdict(is_met: bool) -> str:
     return "yes" if is_met else "**no**"
 
 
-def target_row(
+def overhead_row(
     interface: str,
     ours: float,
-    beside: tuple[str, float],
-    target: float | None,
-    floor: float | None = None,
+    audited: float | None = None,
+    peer: tuple[str, float] | None = None,
     unit: str = "µs",
 ) -> Row:
-    """`target` is the most that `ours` may be, as a multiple of what it stands beside."""
-    name, other = beside
-    ratio = f"{ours / other:.2f}" if other > 0 else ""
-    goal = ("", "") if target is None else (f"{target:.2f}", verdict(ours <= target * other))
-    cells = f"{figure(ours)} {unit}", f"{name}: {figure(other)} {unit}", ratio, *goal
-    return row("Targets", interface, *cells, "" if floor is None else f"{figure(floor)} {unit}")
+    times = ["" if each is None else f"{figure(each)} {unit}" for each in (ours, audited)]
+    if peer is None:
+        return row("Overhead", interface, *times, "", "", "")
+    name, theirs = peer
+    shares = ["" if each is None else f"{each / theirs:.2f}" for each in (ours, audited)]
+    return row("Overhead", interface, *times, f"{name}: {figure(theirs)} {unit}", *shares)
 
 
 def markdown(rows: Iterable[Row]) -> str:

@@ -1,13 +1,21 @@
 """Workload W: one run with three model calls and four tool calls, all with empty bodies."""
 
-from collections.abc import Callable
+import itertools
+import random
+from collections.abc import Callable, Iterator
 from typing import Any
 
-from opentelemetry import context, trace
-from opentelemetry.sdk.trace.sampling import ALWAYS_OFF, ALWAYS_ON
+from opentelemetry.sdk.trace import TracerProvider
+from opentelemetry.sdk.trace.export import SimpleSpanProcessor
+from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
 import otelmw
-from benchmarks.harness import Case, Repeat, Sink, awaited, repeated
+from benchmarks.harness import (
+    Case,
+    Repeat,
+    awaited,
+    repeated,
+)
 
 SPANS = 8
 QUESTION = "Refund invoice 17"
@@ -19,13 +27,30 @@ REPLY: dict[str, Any] = {
     "usage": {"prompt_tokens": 100, "completion_tokens": 20},
 }
 Workload = Callable[[otelmw.Pipeline], Repeat]
-Shape = tuple[str, trace.SpanKind, dict[str, Any]]
+Shape = tuple[str, dict[str, Any]]
+
+
+def _replies() -> Iterator[dict[str, Any]]:
+    """IDs and counts vary, since constant ones would flatter a cache."""
+    count = random.Random(0).randrange
+    return itertools.cycle(
+        [
+            {
+                **REPLY,
+                "id": f"chatcmpl-{number}",
+                "usage": {"prompt_tokens": count(50, 20_000), "completion_tokens": count(5, 1000)},
+            }
+            for number in range(5000)
+        ]
+    )
 
 
 def sync_workload(pipeline: otelmw.Pipeline) -> Repeat:
+    replies = _replies()
+
     @pipeline.model(provider="openai", model="gpt-4o")
     def ask(messages: Any) -> Any:
-        return REPLY
+        return next(replies)
 
     @pipeline.tool
     def get_invoice(invoice_id: str) -> None: ...
@@ -42,9 +67,11 @@ def sync_workload(pipeline: otelmw.Pipeline) -> Repeat:
 
 
 def async_workload(pipeline: otelmw.Pipeline) -> Repeat:
+    replies = _replies()
+
     @pipeline.model(provider="openai", model="gpt-4o")
     async def ask(messages: Any) -> Any:
-        return REPLY
+        return next(replies)
 
     @pipeline.tool
     async def get_invoice(invoice_id: str) -> None: ...
@@ -60,31 +87,14 @@ def async_workload(pipeline: otelmw.Pipeline) -> Repeat:
     return awaited(lambda: finance(QUESTION))
 
 
-def ours(workload: Workload, *middleware: Any, sampled: bool = True, **options: Any) -> Case:
-    sink = Sink(ALWAYS_ON if sampled else ALWAYS_OFF)
-    return Case(workload(sink.pipeline(*middleware, **options)), sink, SPANS * sampled)
+def ours(workload: Workload, *middleware: Any, **options: Any) -> Case:
+    return Case(workload(otelmw.Pipeline(*middleware, **options)), SPANS)
 
 
-def shapes(case: Case) -> list[Shape]:
-    """The name, kind and attributes of a case's spans, the run's last."""
-    return [(span.name, span.kind, dict(span.attributes or {})) for span in case.recorded()]
-
-
-def floor(sampled: bool = True) -> Case:
-    """The SDK alone: start, attach, detach and end the same spans with the same attributes."""
-    sink = Sink(ALWAYS_ON if sampled else ALWAYS_OFF)
-    tracer = sink.provider.get_tracer("floor")
-    *calls, (run_name, run_kind, run_attributes) = shapes(ours(sync_workload))
-
-    def repeat(times: int) -> None:
-        for _ in range(times):
-            run = tracer.start_span(run_name, kind=run_kind, attributes=run_attributes)
-            run_token = context.attach(trace.set_span_in_context(run))
-            for name, kind, attributes in calls:
-                span = tracer.start_span(name, kind=kind, attributes=attributes)
-                context.detach(context.attach(trace.set_span_in_context(span)))
-                span.end()
-            context.detach(run_token)
-            run.end()
-
-    return Case(repeat, sink, SPANS * sampled)
+def shapes() -> list[Shape]:
+    """The name and attributes of each of W's spans, the run's last."""
+    provider, kept = TracerProvider(), InMemorySpanExporter()
+    provider.add_span_processor(SimpleSpanProcessor(kept))
+    sync_workload(otelmw.Pipeline(tracer_provider=provider))(1)
+    otelmw.flush()
+    return [(span.name, dict(span.attributes or {})) for span in kept.get_finished_spans()]

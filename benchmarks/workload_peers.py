@@ -13,8 +13,12 @@ from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
 from traceloop.sdk import Traceloop
 from traceloop.sdk.tracing import get_tracer
 
-from benchmarks.harness import Case, Sink, repeated
-from benchmarks.workload import SPANS, Shape, ours, shapes, sync_workload
+from benchmarks.export import PEERS, stock_provider
+from benchmarks.harness import (
+    Case,
+    repeated,
+)
+from benchmarks.workload import SPANS, Shape, shapes
 
 #: Opens a peer's span of this name.
 Opener = Callable[[str], AbstractContextManager[Any]]
@@ -24,7 +28,7 @@ class _Series:
     """One operation's `prometheus_client` children, looked up once."""
 
     def __init__(self, shape: Shape) -> None:
-        self.name, _, self.attributes = shape
+        self.name, self.attributes = shape
         own: dict[str, Any] = {"documentation": "", "registry": CollectorRegistry()}
         self.calls, self.cost = Counter("calls", **own), Counter("cost", **own)
         self.input, self.output = Counter("input", **own), Counter("output", **own)
@@ -45,8 +49,8 @@ class _Series:
             self.cost.inc((read * 2.5 + written * 10) / 1e6)
 
 
-def _case(sink: Sink, open_span: Opener, setter: str) -> Case:
-    *calls, run = map(_Series, shapes(ours(sync_workload)))
+def _case(provider: object, open_span: Opener, setter: str) -> Case:
+    *calls, run = map(_Series, shapes())
 
     def call(series: _Series, inside: list[_Series]) -> None:
         started = series.start()
@@ -56,7 +60,7 @@ def _case(sink: Sink, open_span: Opener, setter: str) -> Case:
             getattr(span, setter)(series.attributes)
         series.end(started)
 
-    return Case(repeated(lambda: call(run, calls)), sink, SPANS)
+    return Case(repeated(lambda: call(run, calls)), SPANS, provider)
 
 
 @contextmanager
@@ -66,15 +70,11 @@ def _traceloop_span(name: str) -> Iterator[trace.Span]:
 
 
 def cases() -> dict[str, Case]:
-    traceloop_sink, openlit_sink = Sink(), Sink()
-    # Traceloop adds its processor to the global provider, which then must not serve OpenLIT.
-    with patch(
-        "traceloop.sdk.tracing.tracing.get_tracer_provider", lambda: traceloop_sink.provider
-    ):
+    # Traceloop adds its processor to the global provider, which then must serve nobody else.
+    with patch.object(trace, "_TRACER_PROVIDER", traceloops := stock_provider()):
         Traceloop.init("bench", processor=SpanProcessor(), instruments=set())
     # OpenLIT's spans need no `init`, which would download prices.
-    trace.set_tracer_provider(openlit_sink.provider)
     return {
-        "OpenLIT": _case(openlit_sink, openlit.start_trace, "set_metadata"),
-        "Traceloop": _case(traceloop_sink, _traceloop_span, "set_attributes"),
+        "OpenLIT": _case(PEERS, openlit.start_trace, "set_metadata"),
+        "Traceloop": _case(traceloops, _traceloop_span, "set_attributes"),
     }

@@ -1,8 +1,11 @@
+import subprocess
+import sys
+
 import pytest
 
-from benchmarks.harness import Case, Sink
+from benchmarks.environments import ROOT
 from benchmarks.runner import SECTIONS, run
-from benchmarks.tables import markdown, target_row
+from benchmarks.tables import markdown, overhead_row
 from tests.support.needs import program
 
 
@@ -15,13 +18,12 @@ def test_each_case_runs_and_records_its_spans(section):
 
 
 def test_a_case_that_loses_its_spans_fails():
-    with pytest.raises(AssertionError, match="expected 2 spans, and 0 came"):
-        Case(lambda times: None, Sink(), spans=1).microseconds(2)
+    code = "from benchmarks.harness import Case; Case(lambda times: None, spans=1).microseconds(2)"
+    failed = subprocess.run([sys.executable, "-c", code], cwd=ROOT, capture_output=True, text=True)
+    assert "expected [2, 0] spans and records, and [0, 0] came" in failed.stderr
 
 
-def test_the_table_says_which_targets_are_missed():
-    rows = [target_row(name, ours, ("peer", 100), 0.5, 25) for name, ours in (("A", 50), ("B", 51))]
-    assert markdown(rows).splitlines()[-2:] == [
-        "| A | 50 µs | peer: 100 µs | 0.50 | 0.50 | yes | 25 µs |",
-        "| B | 51 µs | peer: 100 µs | 0.51 | 0.50 | **no** | 25 µs |",
-    ]
+def test_the_table_gives_the_share_of_the_peers_time():
+    assert markdown([overhead_row("A", 50, 75, ("peer", 100))]).splitlines()[-1] == (
+        "| A | 50 µs | 75 µs | peer: 100 µs | 0.50 | 0.75 |"
+    )

@@ -7,10 +7,16 @@ from typing import Any
 import agent_framework as af
 from agent_framework.observability import OBSERVABILITY_SETTINGS, ChatTelemetryLayer
 
+import otelmw
 from benchmarks.growth import Script, growth_in
-from benchmarks.harness import Case, awaited
-from benchmarks.hosts import SINK, compare, floor_span, install_provider
-from benchmarks.tables import Comparison
+from benchmarks.harness import (
+    Case,
+    Comparison,
+    awaited,
+    bare,
+    peer,
+)
+from benchmarks.hosts import compare, floor_call
 from benchmarks.workload import SPANS
 
 
@@ -21,18 +27,18 @@ class _Replies(af.BaseChatClient[Any]):
 
     async def _inner_get_response(self, **request: Any) -> Any:
         arguments = self.script.arguments_text
-        with floor_span("chat"):
-            calls = [
-                af.Content.from_function_call(call_id, "get_invoice", arguments=arguments)
-                for call_id in self.script.next_calls()
-            ]
-            return af.ChatResponse(
-                messages=af.Message("assistant", calls or ["Done."]),
-                model="gpt-4o-2024-08-06",
-                response_id="chatcmpl-1",
-                finish_reason="stop",
-                usage_details={"input_token_count": 100, "output_token_count": 20},
-            )
+        floor_call("model")
+        calls = [
+            af.Content.from_function_call(call_id, "get_invoice", arguments=arguments)
+            for call_id in self.script.next_calls()
+        ]
+        return af.ChatResponse(
+            messages=af.Message("assistant", calls or ["Done."]),
+            model="gpt-4o-2024-08-06",
+            response_id="chatcmpl-1",
+            finish_reason="stop",
+            usage_details={"input_token_count": 100, "output_token_count": 20},
+        )
 
 
 class _Model(
@@ -53,21 +59,17 @@ def _case(script: Script, wrapped: bool) -> Case:
     model.script = script
     agent = af.Agent(model, name="finance", tools=script.tools)
     if wrapped:
-        SINK.pipeline().wrap(agent)
+        otelmw.Pipeline().wrap(agent)
 
     async def run() -> None:
-        with floor_span("invoke_agent"):
-            await agent.run(script.messages)
+        floor_call("run")
+        await agent.run(script.messages)
 
-    return Case(awaited(run), SINK, SPANS * wrapped, _untraced)
+    return Case(awaited(run), SPANS) if wrapped else bare(awaited(run), _untraced)
 
 
 def comparisons(peers: bool) -> Iterator[Comparison]:
-    install_provider()
-    bare, wrapped = _case(Script(), False), _case(Script(), True)
-    ours = {
-        "Agent Framework": Case(wrapped.repeat, SINK, SPANS),
-        "Agent Framework, its own tracing off": wrapped,
-    }
-    yield compare(bare, ours, {"built-in": Case(bare.repeat, SINK, SPANS)})
+    plain = _case(Script(), False)
+    built_in = peer(plain.repeat, SPANS)
+    yield compare("Agent Framework", plain, _case(Script(), True), {"built-in": built_in})
     yield from growth_in("Agent Framework", _case)

@@ -7,9 +7,13 @@ from typing import Any
 import anthropic
 
 from benchmarks.clients import Library
-from benchmarks.harness import Case, Repeat
-from benchmarks.hosts import SINK
-from benchmarks.tables import Comparison
+from benchmarks.export import PEERS
+from benchmarks.harness import (
+    Case,
+    Comparison,
+    Repeat,
+    peer,
+)
 from benchmarks.workload import MESSAGES
 
 _MODEL = "claude-haiku-4-5"
@@ -44,7 +48,7 @@ def _create(client: Any, stream: bool) -> Any:
 
 
 def _built_in(work: Callable[..., Repeat]) -> Case:
-    return Case(work(open_telemetry={"tracer_provider": SINK.provider}), SINK, 1)
+    return peer(work(open_telemetry={"tracer_provider": PEERS}), 1)
 
 
 def comparisons(peers: bool) -> Iterator[Comparison]:

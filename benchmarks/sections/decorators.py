@@ -1,20 +1,22 @@
-"""W with decorators, beside the SDK floor and the peers."""
+"""W with decorators, beside the peers."""
 
 from collections.abc import Iterator
+from contextlib import AbstractContextManager
+from dataclasses import replace
 from statistics import median
 
-from benchmarks.harness import Timings
-from benchmarks.tables import Comparison, Row, target_row
-from benchmarks.workload import async_workload, floor, ours, sync_workload
+from opentelemetry import trace
+
+from benchmarks.export import PEERS, stock_provider
+from benchmarks.harness import (
+    Comparison,
+    Timings,
+)
+from benchmarks.tables import Row, overhead_row
+from benchmarks.workload import SPANS, async_workload, ours, sync_workload
 from otelmw import Middleware
 from otelmw.policies import Authorize, Budget, RateLimit
-
-_TARGETS = {
-    "W, sync": 1.5,
-    "W, async": 1.5,
-    "W with three policies, sync": 1.9,
-    "W with three policies, async": 1.9,
-}
+from otelmw.telemetry.otlp import FastExporter
 
 
 def _policies() -> list[Middleware]:
@@ -25,28 +27,36 @@ def _policies() -> list[Middleware]:
     ]
 
 
+def _unsampled() -> AbstractContextManager[object]:
+    return trace.use_span(trace.NonRecordingSpan(trace.SpanContext(1, 1, is_remote=True)))
+
+
 def comparisons(peers: bool) -> Iterator[Comparison]:
+    plain = ours(sync_workload)
     cases = {
-        "floor": floor(),
-        "unsampled floor": floor(sampled=False),
-        "W, sync": ours(sync_workload),
-        "W, async": ours(async_workload),
-        "W with three policies, sync": ours(sync_workload, *_policies()),
-        "W with three policies, async": ours(async_workload, *_policies()),
-        "W unsampled": ours(sync_workload, sampled=False),
+        "Decorators, sync": plain,
+        "Decorators, async": ours(async_workload),
+        "Decorators, with three policies": ours(sync_workload, *_policies()),
+        "Decorators, not sampled": replace(plain, spans=0, setting=_unsampled),
     }
+    audited = {f"{name}, audited": replace(case, records=SPANS) for name, case in cases.items()}
+    cases |= {
+        "Decorators, your provider with `FastExporter`": replace(
+            plain, provider=stock_provider(FastExporter)
+        ),
+        "Decorators, your provider and exporter": replace(plain, provider=PEERS),
+    }
+    theirs = {}
     if peers:
         from benchmarks import workload_peers
 
-        cases |= workload_peers.cases()
-    yield Comparison(cases, _rows, seconds=20)
+        theirs = workload_peers.cases()
 
+    def rows(timings: Timings) -> Iterator[Row]:
+        takes = {name: median(rounds) for name, rounds in timings.items()}
+        best = min(theirs, key=takes.__getitem__)
+        for name in cases:
+            with_audit = takes.get(f"{name}, audited")
+            yield overhead_row(name, takes[name], with_audit, (best, takes[best]))
 
-def _rows(timings: Timings) -> Iterator[Row]:
-    takes = {name: median(rounds) for name, rounds in timings.items()}
-    beside = "the floor", takes["floor"]
-    for name, target in _TARGETS.items():
-        yield target_row(name, takes[name], beside, target, takes["floor"])
-    yield target_row("W unsampled", takes["W unsampled"], beside, 0.5, takes["unsampled floor"])
-    for peer in ("OpenLIT", "Traceloop"):
-        yield target_row("W, sync", takes["W, sync"], (peer, takes[peer]), None, takes["floor"])
+    yield Comparison(cases | audited | theirs, rows, turn_seconds=0.06)

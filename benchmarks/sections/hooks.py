@@ -9,8 +9,16 @@ from statistics import median
 from types import SimpleNamespace
 from typing import Any
 
-from benchmarks.harness import Case, Sink, Timings, added, repeated
-from benchmarks.tables import Comparison, Row, figure, row, verdict
+import otelmw
+from benchmarks.harness import (
+    Case,
+    Comparison,
+    Timings,
+    added,
+    bare,
+    repeated,
+)
+from benchmarks.tables import Row, figure, row, verdict
 from otelmw.adapters.base.patching import Hook, hooks_on
 
 _TARGET_MICROSECONDS = 2
@@ -55,18 +63,16 @@ def _entries() -> dict[str, tuple[Any, str, tuple[Any, ...]]]:
 def _nothing(*args: object) -> None: ...
 
 
-def _case(method: Any, owner: object, arguments: tuple[Any, ...], sink: Sink) -> Case:
-    return Case(repeated(lambda: method.__get__(owner)(*arguments)), sink, 0)
+def _case(method: Any, owner: object, arguments: tuple[Any, ...]) -> Case:
+    return bare(repeated(lambda: method.__get__(owner)(*arguments)))
 
 
 def comparisons(peers: bool) -> Iterator[Comparison]:
-    sink = Sink()
-    sink.pipeline()
-    cases = {"bare": _case(_nothing, sink, (), sink)}
+    cases = {"bare": _case(_nothing, otelmw.Pipeline(), ())}
     for title, (owner, name, arguments) in _entries().items():
         real = next(hooks_on(owner if isinstance(owner, type) else type(owner), name))
-        cases[title] = _case(Hook(_nothing, real._self_wrapper), owner, arguments, sink)
-    yield Comparison(cases, _rows, seconds=4)
+        cases[title] = _case(Hook(_nothing, real._self_wrapper), owner, arguments)
+    yield Comparison(cases, _rows, seconds=4, turn_seconds=0.02)
 
 
 def _rows(timings: Timings) -> Iterator[Row]:

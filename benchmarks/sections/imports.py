@@ -6,8 +6,15 @@ import sys
 from collections.abc import Iterator
 from statistics import median
 
-from benchmarks.harness import Case, Sink, Timings, added, repeated
-from benchmarks.tables import Comparison, Row, target_row
+from benchmarks.export import NONE
+from benchmarks.harness import (
+    Case,
+    Comparison,
+    Timings,
+    added,
+    repeated,
+)
+from benchmarks.tables import Row, overhead_row
 
 _PROGRAMS = {
     "bare": "pass",
@@ -23,7 +30,7 @@ def _children_cpu_time() -> float:
 
 def _case(program: str) -> Case:
     start = repeated(lambda: subprocess.check_call([sys.executable, "-c", program]))
-    return Case(start, Sink(), 0, clock=_children_cpu_time)
+    return Case(start, 0, NONE, clock=_children_cpu_time)
 
 
 def comparisons(peers: bool) -> Iterator[Comparison]:
@@ -33,4 +40,4 @@ def comparisons(peers: bool) -> Iterator[Comparison]:
 def _rows(timings: Timings) -> Iterator[Row]:
     ours, theirs = (median(added(timings, name)) / 1000 for name in ("otelmw", "libraries"))
     beside = "the SDK and prometheus-client", theirs
-    yield target_row("`import otelmw` and `Pipeline()`", ours, beside, 1.25, unit="ms")
+    yield overhead_row("`import otelmw` and `Pipeline()`", ours, peer=beside, unit="ms")

@@ -1,7 +1,6 @@
 """W inside LangChain, beside opentelemetry-instrumentation-langchain."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 from typing import Any
 
 from langchain.agents import create_agent
@@ -12,10 +11,18 @@ from langchain_core.outputs import ChatGeneration, ChatResult
 from langchain_core.tools import StructuredTool
 from langgraph.pregel import Pregel
 
+import otelmw
 from benchmarks.growth import Script, growth_in
-from benchmarks.harness import Case, awaited, repeated
-from benchmarks.hosts import SINK, Setting, compare, floor_span, instrumented
-from benchmarks.tables import Comparison
+from benchmarks.harness import (
+    Case,
+    Comparison,
+    Setting,
+    awaited,
+    bare,
+    peer,
+    repeated,
+)
+from benchmarks.hosts import compare, floor_call, instrumented
 from benchmarks.workload import SPANS
 
 _PEER_SPANS = 16  # it also traces each step of the graph
@@ -34,19 +41,19 @@ class _Model(BaseChatModel):
 
     def _generate(self, *args: Any, **options: Any) -> ChatResult:
         call = {"name": "get_invoice", "args": self.script.arguments}
-        with floor_span("chat"):
-            calls = [{**call, "id": each} for each in self.script.next_calls()]
-            usage = {"input_tokens": 100, "output_tokens": 20, "total_tokens": 120}
-            message = AIMessage("Done.", tool_calls=calls, usage_metadata=usage)
-            return ChatResult(generations=[ChatGeneration(message=message)])
+        floor_call("model")
+        calls = [{**call, "id": each} for each in self.script.next_calls()]
+        usage = {"input_tokens": 100, "output_tokens": 20, "total_tokens": 120}
+        message = AIMessage("Done.", tool_calls=calls, usage_metadata=usage)
+        return ChatResult(generations=[ChatGeneration(message=message)])
 
     async def _agenerate(self, *args: Any, **options: Any) -> ChatResult:
         return self._generate()
 
 
 def _blocking(**arguments: Any) -> str:
-    with floor_span("execute_tool"):
-        return "paid"
+    floor_call("tool")
+    return "paid"
 
 
 def _case(script: Script, wrapped: bool, is_async: bool = True) -> Case:
@@ -54,17 +61,18 @@ def _case(script: Script, wrapped: bool, is_async: bool = True) -> Case:
     tools[0].func = _blocking
     agent: Any = create_agent(_Model(script=script), tools, name="finance")
     if wrapped:
-        agent = SINK.pipeline().wrap(agent)
+        agent = otelmw.Pipeline().wrap(agent)
 
     def run() -> None:
-        with floor_span("invoke_agent"):
-            agent.invoke({"messages": script.messages})
+        floor_call("run")
+        agent.invoke({"messages": script.messages})
 
     async def run_async() -> None:
-        with floor_span("invoke_agent"):
-            await agent.ainvoke({"messages": script.messages})
+        floor_call("run")
+        await agent.ainvoke({"messages": script.messages})
 
-    return Case(awaited(run_async) if is_async else repeated(run), SINK, SPANS * wrapped)
+    repeat = awaited(run_async) if is_async else repeated(run)
+    return Case(repeat, SPANS) if wrapped else bare(repeat)
 
 
 def _instrumented() -> Setting:
@@ -77,10 +85,7 @@ def _instrumented() -> Setting:
 def comparisons(peers: bool) -> Iterator[Comparison]:
     settings = {"OpenLLMetry": _instrumented()} if peers else {}
     for is_async, mode in ((False, "sync"), (True, "async")):
-        bare = _case(Script(), False, is_async)
-        yield compare(
-            bare,
-            {f"LangChain, {mode}": _case(Script(), True, is_async)},
-            {name: replace(bare, spans=_PEER_SPANS, setting=on) for name, on in settings.items()},
-        )
+        plain, ours = (_case(Script(), wrapped, is_async) for wrapped in (False, True))
+        theirs = {name: peer(plain.repeat, _PEER_SPANS, on) for name, on in settings.items()}
+        yield compare(f"LangChain, {mode}", plain, ours, theirs)
     yield from growth_in("LangChain", _case)

@@ -3,16 +3,18 @@
 from collections.abc import Iterator
 from statistics import median
 
-from benchmarks.harness import Timings
-from benchmarks.tables import Comparison, Row, target_row
-from benchmarks.workload import floor, ours, sync_workload
+from benchmarks.harness import (
+    Comparison,
+    Timings,
+)
+from benchmarks.tables import Row, overhead_row
+from benchmarks.workload import ours, sync_workload
 
 
 def comparisons(peers: bool) -> Iterator[Comparison]:
-    yield Comparison({"floor": floor(), "W": ours(sync_workload)}, _rows, seconds=5)
+    case = ours(sync_workload)
+    yield Comparison({"ours": case, "audited": case.audited()}, _rows, seconds=5)
 
 
 def _rows(timings: Timings) -> Iterator[Row]:
-    least = median(timings["floor"])
-    takes = median(timings["W"])
-    yield target_row("W in multiprocess mode", takes, ("the floor", least), None, least)
+    yield overhead_row("Decorators, in multiprocess mode", *map(median, timings.values()))

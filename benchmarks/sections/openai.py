@@ -8,9 +8,11 @@ import openai
 from openai.resources.chat import AsyncCompletions, Completions
 
 from benchmarks.clients import Library, Peer
-from benchmarks.harness import Case
-from benchmarks.hosts import SINK, instrumented
-from benchmarks.tables import Comparison
+from benchmarks.harness import (
+    Comparison,
+    peer,
+)
+from benchmarks.hosts import instrumented
 from benchmarks.workload import MESSAGES, REPLY
 
 
@@ -32,7 +34,7 @@ def _peer() -> Peer:
 
     methods = (Completions, "create"), (AsyncCompletions, "create")
     setting = instrumented(OpenAIInstrumentor(), methods)
-    return lambda work: Case(work(), SINK, 1, setting)
+    return lambda work: peer(work(), 1, setting)
 
 
 OPENAI = Library("openai", (openai.OpenAI, openai.AsyncOpenAI), _create, REPLY, _events, {})

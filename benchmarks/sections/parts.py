@@ -1,16 +1,18 @@
 """What each policy and option adds to W, and what the executor adds to a direct call."""
 
-import logging
-import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import replace
 from statistics import median
+from tempfile import TemporaryDirectory
 
-from benchmarks.harness import Case, Sink, Timings, added, repeated
-from benchmarks.tables import Comparison, Row, figure, row
+import otelmw
+from benchmarks.harness import Case, Comparison, Timings, added, repeated
+from benchmarks.tables import Row, figure, row
 from benchmarks.workload import ours, sync_workload
 from otelmw import Middleware, policies
+from otelmw.telemetry.audit import trail
+from otelmw.telemetry.audit_file import AuditFile
 
 
 def _policies() -> list[Middleware]:
@@ -34,26 +36,21 @@ def _policies() -> list[Middleware]:
 
 
 @contextmanager
-def _audit_on() -> Iterator[None]:
-    logger, handler = logging.getLogger("otelmw.audit"), logging.FileHandler(os.devnull)
-    logger.addHandler(handler)
-    logger.setLevel(logging.INFO)
-    yield
-    logger.setLevel(logging.NOTSET)
-    logger.removeHandler(handler)
-    handler.close()
+def _audit_file() -> Iterator[None]:
+    with TemporaryDirectory() as folder, closing(AuditFile(f"{folder}/audit")) as file:
+        trail.destinations.append(file.add)  # the harness puts the list back
+        yield
 
 
 def _tool_calls() -> dict[str, Case]:
     def get_invoice(invoice_id: str) -> None: ...
 
-    sink = Sink()
-    pipeline = sink.pipeline()
+    pipeline = otelmw.Pipeline()
     direct, executor = pipeline.tool(get_invoice), pipeline.executor(get_invoice)
     arguments = '{"invoice_id": "17"}'
     return {
-        "bare": Case(repeated(lambda: direct("17")), sink, 1),
-        "The executor": Case(repeated(lambda: executor.execute("get_invoice", arguments)), sink, 1),
+        "bare": Case(repeated(lambda: direct("17")), 1),
+        "The executor": Case(repeated(lambda: executor.execute("get_invoice", arguments)), 1),
     }
 
 
@@ -69,7 +66,7 @@ def comparisons(peers: bool) -> Iterator[Comparison]:
     yield _comparison(_tool_calls(), "call, over a decorated tool", seconds=2)
     cases = {
         "bare": ours(sync_workload),
-        "Audit on, to a `FileHandler`": replace(ours(sync_workload), setting=_audit_on),
+        "`audit_file`": replace(ours(sync_workload), setting=_audit_file),
         "`capture_content=True`": ours(sync_workload, capture_content=True),
         **{f"`{type(policy).__name__}`": ours(sync_workload, policy) for policy in _policies()},
     }

@@ -7,11 +7,16 @@ from typing import Any
 
 from pydantic_core import from_json
 
+import otelmw
 from benchmarks.growth import growth, notes
-from benchmarks.harness import Case, Repeat, awaited, repeated
-from benchmarks.hosts import SINK
+from benchmarks.harness import (
+    Case,
+    Comparison,
+    Repeat,
+    awaited,
+    repeated,
+)
 from benchmarks.sections.openai import OPENAI
-from benchmarks.tables import Comparison
 from benchmarks.workload import MESSAGES, REPLY
 
 _CHUNK = {"id": "chatcmpl-1", "choices": [{"delta": {"content": "a"}}]}
@@ -19,7 +24,7 @@ _CHUNK = {"id": "chatcmpl-1", "choices": [{"delta": {"content": "a"}}]}
 
 def _decorator(kind: str, wrapped: bool) -> Any:
     options = {"provider": "openai", "model": "gpt-4o"} if kind == "model" else {}
-    return getattr(SINK.pipeline(), kind)(**options) if wrapped else lambda function: function
+    return getattr(otelmw.Pipeline(), kind)(**options) if wrapped else lambda function: function
 
 
 def _save(rows: list[Any]) -> None: ...
@@ -31,7 +36,7 @@ def _arguments(size: int, wrapped: bool) -> Repeat:
 
 
 def _json(size: int, wrapped: bool) -> Repeat:
-    executor, text = SINK.pipeline().executor(_save), json.dumps({"rows": notes(size)})
+    executor, text = otelmw.Pipeline().executor(_save), json.dumps({"rows": notes(size)})
     if wrapped:
         return repeated(lambda: executor.execute("_save", text))
     return repeated(lambda: _save(**from_json(text)))
@@ -46,7 +51,7 @@ def _request(wrapped: bool, **body: Any) -> Repeat:
     """By `post`, as `create` takes so long over a large body that it hides all else."""
     client = OPENAI.client(is_async=False)
     if wrapped:
-        SINK.pipeline().wrap(client)
+        otelmw.Pipeline().wrap(client)
     body = {"model": "gpt-4o", "messages": MESSAGES, **body}
     return repeated(lambda: client.post("/chat/completions", body=body, cast_to=object))
 
@@ -61,7 +66,7 @@ def _client_tools(size: int, wrapped: bool) -> Repeat:
 
 
 def _tools(size: int, wrapped: bool) -> Repeat:
-    pipeline = SINK.pipeline()
+    pipeline = otelmw.Pipeline()
     executor = pipeline.executor(*(pipeline.tool(name=f"t{n}")(_save) for n in range(size)))
     return repeated(lambda: executor.execute("t5", '{"rows": []}') if wrapped else _save([]))
 
@@ -94,11 +99,11 @@ def _runs(size: int, wrapped: bool) -> Case:
 
     run = _decorator("agent", wrapped)(finance)
     together = awaited(lambda: asyncio.gather(*(run() for _ in range(size))))
-    return Case(together, SINK, size * wrapped)
+    return Case(together, size * wrapped)
 
 
 def _cases(work: Callable[[int, bool], Repeat]) -> Callable[[int, bool], Case]:
-    return lambda size, wrapped: Case(work(size, wrapped), SINK, int(wrapped))
+    return lambda size, wrapped: Case(work(size, wrapped), int(wrapped))
 
 
 def comparisons(peers: bool) -> Iterator[Comparison]:

@@ -6,8 +6,15 @@ from statistics import median
 
 import redis
 
-from benchmarks.harness import Case, Sink, Timings, added, repeated
-from benchmarks.tables import Comparison, Row, figure, row, verdict
+import otelmw
+from benchmarks.harness import (
+    Case,
+    Comparison,
+    Timings,
+    added,
+    repeated,
+)
+from benchmarks.tables import Row, figure, row, verdict
 from otelmw import Middleware
 from otelmw.policies import Budget, RateLimit
 from tests.support.redis_server import RedisServer
@@ -20,9 +27,8 @@ _LIMITS: dict[str, tuple[Callable[[str], Middleware], int]] = {
 
 
 def _case(*limit: Middleware) -> Case:
-    sink = Sink()
-    tool = sink.pipeline(*limit).tool(name="get_invoice", cost=0.01)(lambda: None)
-    return Case(repeated(tool), sink, 1)
+    tool = otelmw.Pipeline(*limit).tool(name="get_invoice", cost=0.01)(lambda: None)
+    return Case(repeated(tool), 1)
 
 
 def _round_trips(case: Case, url: str) -> int:
@@ -47,7 +53,6 @@ def comparisons(peers: bool) -> Iterator[Comparison]:
                 yield row("Parts", name, figure(median(added(timings, name))), "tool call")
             for name, (_, most) in _LIMITS.items():
                 trips = _round_trips(cases[f"{name} in Redis"], server.url)
-                cells = str(trips), "", "", str(most), verdict(0 < trips <= most), ""
-                yield row("Targets", f"Redis round trips a call, {name}", *cells)
+                yield row("Round trips", name, str(trips), verdict(0 < trips <= most))
 
         yield Comparison({"bare": _case(), **cases}, rows, seconds=5)

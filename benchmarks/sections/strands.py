@@ -10,10 +10,16 @@ from strands.agent.conversation_manager import NullConversationManager
 from strands.models import Model
 from strands.telemetry import EventLoopMetrics, tracer
 
+import otelmw
 from benchmarks.growth import Script, growth_in
-from benchmarks.harness import Case, awaited
-from benchmarks.hosts import SINK, compare, floor_span, install_provider
-from benchmarks.tables import Comparison
+from benchmarks.harness import (
+    Case,
+    Comparison,
+    awaited,
+    bare,
+    peer,
+)
+from benchmarks.hosts import compare, floor_call
 from benchmarks.workload import SPANS
 
 _OWN_SPANS = 11  # it also traces each turn of its loop
@@ -46,8 +52,8 @@ class _Model(Model):
     def structured_output(self, *args: Any, **options: Any) -> Any: ...
 
     async def stream(self, *args: Any, **options: Any) -> AsyncIterator[Any]:
-        with floor_span("chat"):
-            events = list(_events(self.script))
+        floor_call("model")
+        events = list(_events(self.script))
         for event in events:
             yield event
 
@@ -66,21 +72,20 @@ def _case(script: Script, wrapped: bool) -> Case:
         conversation_manager=NullConversationManager(),
     )
     if wrapped:
-        SINK.pipeline().wrap(agent)
+        otelmw.Pipeline().wrap(agent)
     question, *earlier = script.messages
 
     async def run() -> None:
         agent.messages = [{"role": "user", "content": [{"text": text}]} for text in earlier]
         agent.event_loop_metrics = EventLoopMetrics()
-        with floor_span("invoke_agent"):
-            await agent.invoke_async(question)
+        floor_call("run")
+        await agent.invoke_async(question)
 
-    return Case(awaited(run), SINK, SPANS) if wrapped else Case(awaited(run), SINK, 0, _untraced)
+    return Case(awaited(run), SPANS) if wrapped else bare(awaited(run), _untraced)
 
 
 def comparisons(peers: bool) -> Iterator[Comparison]:
-    install_provider()
-    bare = _case(Script(), False)
-    built_in = Case(bare.repeat, SINK, _OWN_SPANS)
-    yield compare(bare, {"Strands": _case(Script(), True)}, {"built-in": built_in})
+    plain = _case(Script(), False)
+    built_in = peer(plain.repeat, _OWN_SPANS)
+    yield compare("Strands", plain, _case(Script(), True), {"built-in": built_in})
     yield from growth_in("Strands", _case)

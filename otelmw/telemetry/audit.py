@@ -5,23 +5,23 @@ The destinations are not handlers, so no configuration of `logging` can switch t
 
 from __future__ import annotations
 
-import json
+import functools
 import logging
 import time
-from collections.abc import Callable, Iterable, Mapping, Sized
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import ExitStack
-from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
 from opentelemetry.trace import INVALID_SPAN, SpanContext
 
-from otelmw.core.context import Context, ToolContext
+from otelmw.core.context import Context
 from otelmw.core.globs import Globs
 from otelmw.core.signals import ERROR_OUTCOMES, OUTCOMES
 from otelmw.core.text import exportable
 from otelmw.telemetry.content import excerpt
 
 VERSION = 1
+_SIZED = str, bytes, list, tuple, dict, set
 AuditArguments = Mapping[str, Iterable[str]] | Iterable[str]
 
 logger = logging.getLogger("otelmw.audit")
@@ -30,14 +30,14 @@ logger.addHandler(_NO_HANDLERS[0])
 LEVELS: dict[str | None, int] = {
     outcome: logging.WARNING if outcome in ERROR_OUTCOMES else logging.INFO for outcome in OUTCOMES
 }
-
-_encode = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
+#: OpenTelemetry's name for each level.
+SEVERITIES = {logging.INFO: "INFO", logging.WARNING: "WARN"}
 
 
 class Entry(NamedTuple):
     """Much smaller than a `logging.LogRecord`, and cheaper to make than an OpenTelemetry one."""
 
-    time: float
+    nanoseconds: int
     level: int
     line: str
     span_context: SpanContext
@@ -83,45 +83,47 @@ class Audit:
         )
         if not (destinations or goes_to_log or has_handlers):
             return
-        now, span = time.time(), (ctx._engine.span or INVALID_SPAN).get_span_context()
+        now, span = time.time_ns(), (ctx._engine.span or INVALID_SPAN).get_span_context()
         try:
-            entry = Entry(now, level, _encode(self._record(ctx, now, span)), span)
+            line = _encoder()(self._record(ctx, now, span), ensure_ascii=True).decode()
         except Exception:
             trail.note_loss()
             raise
+        entry = Entry(now, level, line, span)
         for destination in destinations:
             destination(entry)
         if goes_to_log or has_handlers:
             _log(entry, goes_to_log)
 
-    def _record(self, ctx: Context, now: float, span: Any) -> dict[str, Any]:
-        identity, is_tool = ctx.identity, isinstance(ctx, ToolContext)
-        call_id = getattr(ctx, "call_id", None)
+    def _record(self, ctx: Context, now: int, span: SpanContext) -> dict[str, Any]:
+        """All text is made exportable, since the encoder refuses a lone surrogate."""
+        engine, identity, layer = ctx._engine, ctx._engine.request.identity, ctx.layer
+        second, microsecond = divmod(now // 1000, 1_000_000)
+        trace_id, span_id, result = span.trace_id, span.span_id, ctx.result
         return {
             "version": VERSION,
-            "time": datetime.fromtimestamp(now, UTC).isoformat(timespec="microseconds"),
-            "trace_id": f"{span.trace_id:032x}" if span.trace_id else None,
-            "span_id": f"{span.span_id:016x}" if span.span_id else None,
-            "correlation_id": ctx.correlation_id,
-            "call_id": call_id and exportable(call_id),
-            "tenant": identity.tenant,
-            "user": identity.user,
+            "time": f"{_second(second)}.{microsecond:06}+00:00",
+            "trace_id": trace_id.to_bytes(16).hex() if trace_id else None,
+            "span_id": span_id.to_bytes(8).hex() if span_id else None,
+            "correlation_id": exportable(ctx.correlation_id),
+            "call_id": ctx.call_id and exportable(ctx.call_id),
+            "tenant": engine.request.tenant_label or None,
+            "user": identity.user and exportable(identity.user),
             "agent": exportable(ctx.agent) or None,
-            "layer": ctx.layer,
+            "layer": layer,
             "name": exportable(ctx.name),
             "outcome": ctx.outcome,
-            "policy": ctx.policy,
-            "reason": ctx.reason,
+            "policy": ctx.policy and exportable(ctx.policy),
+            "reason": ctx.reason and exportable(ctx.reason),
             "executed": ctx.executed,
-            "would_refuse": [
-                {"policy": policy, "reason": why} for policy, why in ctx._engine.unenforced
-            ],
-            "duration_seconds": round(ctx._engine.duration, 6),
+            "would_refuse": engine.unenforced and list(map(_refusal, engine.unenforced)),
+            "duration_seconds": round(engine.duration, 6),
             # A run's cost repeats its calls', so it has its own key and `cost_usd` can be summed.
-            "cost_usd": None if ctx.layer == "agent" else ctx.cost,
-            "run_cost_usd": ctx.cost if ctx.layer == "agent" else None,
-            "result_size": _size(ctx.result),
-            "arguments": self._arguments(ctx) if is_tool and self._allowed else {},
+            "cost_usd": None if layer == "agent" else ctx.cost,
+            "run_cost_usd": ctx.cost if layer == "agent" else None,
+            # Characters, bytes or items: serialising a result to weigh it would cost as it grows.
+            "result_size": len(result) if isinstance(result, _SIZED) else None,
+            "arguments": self._arguments(ctx) if self._allowed and layer == "tool" else {},
         }
 
     def _arguments(self, ctx: Any) -> dict[str, Any]:
@@ -144,7 +146,17 @@ def _log(entry: Entry, propagates: bool) -> None:
                 handler.handle(record)
 
 
-def _size(result: object) -> int | None:
-    """Characters, bytes or items: serialising a result to weigh it would cost as it grows."""
-    known = isinstance(result, str | bytes | list | tuple | dict | set)
-    return len(result) if known and isinstance(result, Sized) else None
+def _refusal(unenforced: tuple[str, str]) -> dict[str, str]:
+    return dict(zip(("policy", "reason"), map(exportable, unenforced), strict=True))
+
+
+@functools.lru_cache(maxsize=1)
+def _second(since_epoch: int) -> str:
+    return time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(since_epoch))
+
+
+@functools.cache
+def _encoder() -> Callable[..., bytes]:
+    from pydantic_core import to_json  # late, so that only a process with an audit trail loads it
+
+    return to_json

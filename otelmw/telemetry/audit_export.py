@@ -1,6 +1,5 @@
 """Audit records as OpenTelemetry log records."""
 
-import logging
 from collections.abc import Callable, Sequence
 from enum import Enum
 from importlib.util import find_spec
@@ -10,7 +9,7 @@ from opentelemetry.sdk.resources import Resource
 from opentelemetry.sdk.util.instrumentation import InstrumentationScope
 from opentelemetry.trace import NonRecordingSpan, set_span_in_context
 
-from otelmw.telemetry.audit import Entry, logger
+from otelmw.telemetry.audit import SEVERITIES, Entry, logger
 from otelmw.telemetry.export import Batching, Export, Exporter
 
 if not TYPE_CHECKING and find_spec("opentelemetry.sdk.logs"):  # from 1.46, where `_logs` warns
@@ -21,7 +20,6 @@ else:
     from opentelemetry.sdk._logs import LoggerProvider, ReadableLogRecord
 
 _SCOPE = InstrumentationScope(logger.name)
-_SEVERITIES = {logging.INFO: SeverityNumber.INFO, logging.WARNING: SeverityNumber.WARN}
 
 
 def audit_export(connect: Callable[[], Exporter], batching: Batching, resource: Resource) -> Export:
@@ -46,34 +44,19 @@ class _LogExporter:
     def shutdown(self) -> None:
         self._exporter.shutdown()
 
-    def _request(self, batch: Sequence[Entry]) -> Any:
-        """The stock encoder makes the resource, the scope and the first record."""
-        from opentelemetry.exporter.otlp.proto.common._log_encoder import encode_logs
+    def _request(self, batch: Sequence[Entry]) -> bytes:
+        from otelmw.telemetry.wire import logs_request  # it loads protobuf
 
-        request = encode_logs(self._converted(batch[:1]))
-        add = request.resource_logs[0].scope_logs[0].log_records.add
-        for seconds, level, line, ids in batch[1:]:
-            severity, nanoseconds = _SEVERITIES[level], int(seconds * 1e9)
-            add(
-                time_unix_nano=nanoseconds,
-                observed_time_unix_nano=nanoseconds,
-                severity_number=severity.value,
-                severity_text=severity.name,
-                trace_id=ids.trace_id.to_bytes(16) if ids.trace_id else b"",
-                span_id=ids.span_id.to_bytes(8) if ids.span_id else b"",
-                flags=ids.trace_flags,
-            ).body.string_value = line
-        return request
+        return logs_request(self._converted(batch[:1]), batch)
 
     def _converted(self, batch: Sequence[Entry]) -> list[ReadableLogRecord]:
         return [self._convert(entry) for entry in batch]
 
     def _convert(self, entry: Entry) -> ReadableLogRecord:
-        severity = _SEVERITIES[entry.level]
-        nanoseconds = int(entry.time * 1e9)
+        severity = SeverityNumber[SEVERITIES[entry.level]]
         record = LogRecord(
-            timestamp=nanoseconds,
-            observed_timestamp=nanoseconds,
+            timestamp=entry.nanoseconds,
+            observed_timestamp=entry.nanoseconds,
             context=set_span_in_context(NonRecordingSpan(entry.span_context)),
             severity_number=severity,
             severity_text=severity.name,

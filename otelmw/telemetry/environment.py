@@ -21,7 +21,11 @@ from otelmw.telemetry.export import Batching, Exporter
 Signal = Literal["traces", "logs"]
 
 _GRPC_PORT = 4317
-_SAMPLERS = ("always_on", "always_off", "traceidratio")
+_SAMPLERS = [
+    prefix + name
+    for prefix in ("", "parentbased_")
+    for name in ("always_on", "always_off", "traceidratio")
+]
 _DEFAULT_SAMPLER = "parentbased_always_on"
 
 
@@ -37,9 +41,8 @@ def resource(service_name: str | None) -> Resource:
 
 
 def sampler() -> sampling.Sampler:
-    names = [prefix + name for prefix in ("", "parentbased_") for name in _SAMPLERS]
-    name = _text("OTEL_TRACES_SAMPLER").lower() or _DEFAULT_SAMPLER
-    if name not in names:  # a platform may set one that is meant for another language's SDK
+    name = _sampler_name()
+    if name not in _SAMPLERS:  # a platform may set one that is meant for another language's SDK
         for installed in entry_points(group="opentelemetry_traces_sampler", name=name):
             made: sampling.Sampler = installed.load()(os.environ.get("OTEL_TRACES_SAMPLER_ARG"))
             return made
@@ -51,6 +54,15 @@ def sampler() -> sampling.Sampler:
         ratio = _number("OTEL_TRACES_SAMPLER_ARG", default=1, least=0, most=1)
         root = sampling.TraceIdRatioBased(ratio)
     return sampling.ParentBased(root) if name.startswith("parentbased_") else root
+
+
+def allows_light_spans() -> bool:
+    """A plug-in sampler may judge each span by itself, and the SDK's metrics count its spans."""
+    return _sampler_name() in _SAMPLERS and not _text("OTEL_PYTHON_SDK_INTERNAL_METRICS_ENABLED")
+
+
+def _sampler_name() -> str:
+    return _text("OTEL_TRACES_SAMPLER").lower() or _DEFAULT_SAMPLER
 
 
 def batching(signal: Signal) -> Batching:

@@ -9,7 +9,6 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
-from functools import partial
 from types import FrameType
 
 from otelmw.telemetry.export import Export, flush_all
@@ -17,20 +16,22 @@ from otelmw.telemetry.in_flight import record_in_flight
 
 _ROUNDS = 5
 _ROUND_SECONDS = 2.0
+_log = logging.getLogger("otelmw")
 
 
 def flush_before_exit(exports: Sequence[Export], undo: ExitStack) -> None:
-    flush = partial(_last_flush, exports)
+    def flush(was_whole: bool = True) -> None:
+        if not (_drain(exports) and was_whole):
+            _log.warning("Exiting with telemetry that did not reach the collector")
 
     def on_sigterm(number: int, frame: FrameType | None) -> None:
-        is_delivering = flush()  # first, since calls on other threads may end meanwhile
+        was_whole = _drain(exports)  # first, since calls on other threads may end meanwhile
         if signal.getsignal(number) is on_sigterm and os.getpid() != 1:
             # On a thread, since the code that the signal has interrupted may hold a lock.
             recording = threading.Thread(target=record_in_flight, daemon=True)
             recording.start()
             recording.join(_ROUND_SECONDS)
-            if is_delivering:
-                flush()
+        flush(was_whole)
         # An application's later handler may chain to this one. Then the exit is its decision.
         if _swap_sigterm(on_sigterm, signal.SIG_DFL):
             signal.raise_signal(number)
@@ -46,7 +47,7 @@ def flush_before_exit(exports: Sequence[Export], undo: ExitStack) -> None:
     undo.callback(_swap_sigterm, on_sigterm, signal.SIG_DFL)
 
 
-def _last_flush(exports: Sequence[Export]) -> bool:
+def _drain(exports: Sequence[Export]) -> bool:
     """Wait another round only if the last one delivered something."""
     for _ in range(_ROUNDS):
         before = _delivered(exports)
@@ -54,15 +55,14 @@ def _last_flush(exports: Sequence[Export]) -> bool:
             return True
         if _delivered(exports) == before:
             break
-    logging.getLogger("otelmw").warning("Exiting with telemetry that did not reach the collector")
     return False
 
 
 def _just_timed_out(exports: Sequence[Export]) -> bool:
-    """The application's own last flush counts as a round, so that deadlines do not add up."""
+    """A flush just before, such as the application's, counts as a round: waits do not add up."""
     waits = [queue.waited_in_vain for export in exports if (queue := export.queue)]
     now = time.monotonic()
-    return all(ended - began > _ROUND_SECONDS and now - ended < 1 for began, ended in waits)
+    return all(ended - began > _ROUND_SECONDS / 2 and now - ended < 1 for began, ended in waits)
 
 
 def _delivered(exports: Sequence[Export]) -> int:

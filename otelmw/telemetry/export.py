@@ -175,23 +175,35 @@ class Export:
         self._batching = batching
         # The parent's entry stays: collecting its connection in the child could disturb it.
         self._queues: dict[int, ExportQueue] = {}
-        self._closed = False
+        self._closed = self._has_failed = False
         self._open()
 
     @property
     def queue(self) -> ExportQueue | None:
         return None if self._closed else self._queues.get(os.getpid())
 
-    @contained("export")
     def add(self, record: object) -> None:
-        if not self._closed:
-            (self.queue or self._open()).add(record)
+        if not self._closed and (queue := self._queues.get(os.getpid()) or self._open_in_child()):
+            queue.add(record)
+
+    def was_open(self) -> bool:
+        """Whether each record since this was last asked has found a queue."""
+        has_failed, self._has_failed = self._has_failed, False
+        return not has_failed
 
     @contained("export")
     def close(self) -> None:
         queue, self._closed = self.queue, True
         if queue:
             queue.close()
+
+    @contained("export")
+    def _open_in_child(self) -> ExportQueue:
+        try:
+            return self._open()
+        except Exception:
+            self._has_failed = True
+            raise
 
     def _open(self) -> ExportQueue:
         fresh = ExportQueue(self._connect(), self._batching, self._weigh)
@@ -206,4 +218,4 @@ def flush_all(exports: Sequence[Export], timeout: float) -> bool:
     deadline = time.monotonic() + timeout
     flushes = [queue.start_flush() for export in exports if (queue := export.queue)]
     delivered = [finish(deadline) for finish in flushes]
-    return all(delivered)
+    return all(delivered + [export.was_open() for export in exports])

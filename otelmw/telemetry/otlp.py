@@ -8,6 +8,7 @@ exporter that lacks these is used as it is.
 import os
 import threading
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 # The answer for logs has the same fields under other names.
@@ -35,9 +36,7 @@ class FastExporter(SpanExporter):
             self._listen_to_stub(client)
             exporter._stub = _then(exporter._stub, self._listen_to_stub)  # it may reconnect
             if stock := getattr(exporter, "_translate_data", None):
-                exporter._translate_data = lambda data: (
-                    getattr(self._turn, "request", None) or stock(data)
-                )
+                exporter._translate_data = partial(self._translate, stock)
                 self._send = self._call
         # A subclass's `export` may filter what is sent, and the stock one keeps the SDK's metrics.
         is_stock = type(exporter).__module__.startswith("opentelemetry.exporter.otlp.")
@@ -48,7 +47,7 @@ class FastExporter(SpanExporter):
         return self.export_as(spans, spans_request, list)
 
     def export_as(
-        self, batch: Sequence[Any], request: Callable[[Any], Any], stock: Callable[[Any], Any]
+        self, batch: Sequence[Any], request: Callable[[Any], bytes], stock: Callable[[Any], Any]
     ) -> SpanExportResult:
         """Send `request(batch)`, or if that cannot be done, give the exporter `stock(batch)`."""
         self._turn.is_refused = False
@@ -65,13 +64,16 @@ class FastExporter(SpanExporter):
     def force_flush(self, timeout_millis: int = 30_000) -> bool:
         return bool(self._exporter.force_flush(timeout_millis))
 
-    def _post(self, batch: Any, request: Any) -> bool | None:
-        data = request.SerializeToString()
+    def _post(self, batch: Any, data: bytes) -> bool | None:
         if 0 < self._exporter._max_request_size < len(data):
             return None
         return bool(self._exporter._client.export(data).success)
 
-    def _call(self, batch: Any, request: Any) -> bool:
+    def _translate(self, stock: Callable[[Any], Any], batch: Any) -> Any:
+        request = getattr(self._turn, "request", None)
+        return stock(batch) if request is None else type(stock([])).FromString(request)
+
+    def _call(self, batch: Any, request: bytes) -> bool:
         self._turn.request = request
         try:
             return bool(self._exporter.export(batch).name == "SUCCESS")

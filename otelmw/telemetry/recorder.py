@@ -45,6 +45,7 @@ class Recorder:
         """Choose where spans and metrics go. None means the process's own, even one set later."""
         self.destinations = tracer_provider, registry
         self.tracer = trace.get_tracer(SCOPE, tracer_provider=tracer_provider)
+        self.is_global = tracer_provider is None
         self.metrics = metrics_for(registry, self._max_names)
         self.capture = contained("content", self.metrics)(capture)
         for probe in self._probes:
@@ -98,7 +99,8 @@ class _Probe:
             if self.site is None:
                 self.site = self._recorder.metrics.site(ctx)
             self.site.enter(1)
-            return start_span(self._recorder.tracer, ctx, self._template)
+            recorder = self._recorder
+            return start_span(recorder.tracer, recorder.is_global, ctx, self._template)
         except Exception as error:  # noqa: BLE001
             self._recorder.fault(error)
 

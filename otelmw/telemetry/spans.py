@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
+from opentelemetry import context as otel_context
 from opentelemetry.context import attach, get_current
-from opentelemetry.trace import SpanKind, StatusCode, Tracer, set_span_in_context
+from opentelemetry.trace import Span, SpanKind, StatusCode, Tracer, set_span_in_context
 
 from otelmw.core.context import AgentContext, Context, ModelContext
 from otelmw.core.signals import ERROR_OUTCOMES
 from otelmw.core.text import UNKNOWN, exportable
 
 Attributes = dict[str, Any]
-Template = tuple[str, SpanKind, Attributes]
 
 _SETTINGS: dict[str, tuple[str, type]] = {
     "max_tokens": ("gen_ai.request.max_tokens", int),
@@ -31,28 +33,49 @@ _INT64 = 2**63
 _CLIENT = SpanKind.CLIENT
 
 
-def start_span(tracer: Tracer, ctx: Context, template: Template) -> object:
+@dataclass(slots=True)
+class Template:
+    """What the spans of all calls to one target share."""
+
+    name: str
+    kind: SpanKind
+    attributes: Attributes
+    #: Set by whoever sends them.
+    encoded: bytes | None = None
+
+
+class Shortcut:
+    """A cheaper way to a span of the global provider, which `setup()` may offer. See `light`."""
+
+    start: Callable[[Template, Attributes, otel_context.Context], Span | None] | None = None
+
+
+shortcut = Shortcut()
+
+
+def start_span(tracer: Tracer, is_global: bool, ctx: Context, template: Template) -> object:
     """Start the call's span and make it current. Returns the token that undoes the latter."""
-    name, kind, attributes = template
-    attributes = attributes.copy()
-    attributes["otelmw.correlation_id"] = ctx.correlation_id
+    attributes: Attributes = {"otelmw.correlation_id": ctx.correlation_id}
     if tenant := ctx._engine.request.tenant_label:
         attributes["otelmw.tenant"] = tenant
     if ctx.session_id:
         attributes["gen_ai.conversation.id"] = exportable(ctx.session_id)
     if ctx.call_id:
         attributes["gen_ai.tool.call.id"] = exportable(ctx.call_id)
-    if kind is _CLIENT:
+    if template.kind is _CLIENT:
         _add_request(attributes, ctx)
     parent = get_current()
-    span = ctx._engine.span = tracer.start_span(name, parent, kind, attributes)
+    span = shortcut.start(template, attributes, parent) if is_global and shortcut.start else None
+    if span is None:
+        attributes = template.attributes | attributes
+        span = tracer.start_span(template.name, parent, template.kind, attributes)
+    ctx._engine.span = span
     return attach(set_span_in_context(span, parent))
 
 
 def rename_span(ctx: Context, template: Template) -> None:
-    name, _, attributes = template
-    ctx._engine.span.update_name(name)
-    ctx._engine.span.set_attributes(attributes)
+    ctx._engine.span.update_name(template.name)
+    ctx._engine.span.set_attributes(template.attributes)
 
 
 def note_attempt(ctx: Context) -> None:
@@ -66,12 +89,9 @@ def note_attempt(ctx: Context) -> None:
 
 def end_span(ctx: Any) -> None:
     span = ctx._engine.span
+    attributes: Attributes = {"otelmw.outcome": ctx.outcome, "otelmw.executed": ctx.executed}
     try:
         if span.is_recording():
-            attributes: Attributes = {
-                "otelmw.outcome": ctx.outcome,
-                "otelmw.executed": ctx.executed,
-            }
             if ctx.outcome != "ok" or ctx._engine.unenforced or ctx.attempts > 1:
                 _add_trouble(attributes, ctx)
             if ctx.layer == "agent":
@@ -80,15 +100,17 @@ def end_span(ctx: Any) -> None:
                 attributes["otelmw.cost.usd"] = ctx.cost
             if ctx.layer == "model":
                 _add_response(attributes, ctx)
-            span.set_attributes(attributes)
     finally:
-        span.end()
+        if end_with := getattr(type(span), "end_with", None):
+            end_with(span, attributes)
+        else:
+            span.set_attributes(attributes)
+            span.end()
 
 
 def describe(
     operation: str, name: str, agent: str, provider: str, *, is_invented: bool = False
 ) -> Template:
-    """The span name, kind and attributes that all calls to one target share."""
     name, kind = exportable(name), SpanKind.INTERNAL
     attributes = {"gen_ai.operation.name": operation}
     if agent:
@@ -99,7 +121,7 @@ def describe(
         kind = _CLIENT
         attributes |= {"gen_ai.request.model": name, "gen_ai.provider.name": exportable(provider)}
     # Backends make labels of span names.
-    return f"{operation} {UNKNOWN if is_invented else name}", kind, attributes
+    return Template(f"{operation} {UNKNOWN if is_invented else name}", kind, attributes)
 
 
 def add_server(attributes: Attributes, server: tuple[str, int | None]) -> None:

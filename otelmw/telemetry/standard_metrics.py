@@ -57,7 +57,7 @@ class StandardMetrics:
 
     def end(self, ctx: Context, site: Site) -> None:
         """`site` has the call's names, already capped."""
-        shared = describe(ctx.operation, site.name, site.agent, site.provider)[2]
+        shared = describe(ctx.operation, site.name, site.agent, site.provider).attributes
         if isinstance(ctx, ModelContext):
             self._end_model(ctx, shared)
         elif isinstance(ctx, AgentContext):

@@ -6,49 +6,111 @@ its bytes after a prefix that depends only on its key and its length, so no text
 
 import functools
 import struct
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
+from opentelemetry.exporter.otlp.proto.common._log_encoder import encode_logs
 from opentelemetry.exporter.otlp.proto.common.trace_encoder import encode_spans
-from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
+from opentelemetry.proto.logs.v1.logs_pb2 import LogRecord, SeverityNumber
 from opentelemetry.proto.trace.v1.trace_pb2 import Span, SpanFlags
 from opentelemetry.sdk.trace import ReadableSpan
 from opentelemetry.trace import SpanKind, StatusCode
 
+from otelmw.telemetry.audit import SEVERITIES, Entry
+from otelmw.telemetry.light import LightSpan
+
 _MAX_TEXT = 1024
 _MAX_PIECES = 4096
 _REASONS = "gen_ai.response.finish_reasons"
-_LOCAL = SpanFlags.SPAN_FLAGS_CONTEXT_HAS_IS_REMOTE_MASK
-_REMOTE = _LOCAL | SpanFlags.SPAN_FLAGS_CONTEXT_IS_REMOTE_MASK
+_NOT_PLAIN = ValueError, struct.error  # long text, a lone surrogate, a number out of range
+_KNOWN = SpanFlags.SPAN_FLAGS_CONTEXT_HAS_IS_REMOTE_MASK
+_LOCAL: bytes = Span(flags=_KNOWN).SerializeToString()
+_IS_REMOTE = SpanFlags.SPAN_FLAGS_CONTEXT_IS_REMOTE_MASK
+_REMOTE: bytes = Span(flags=_KNOWN | _IS_REMOTE).SerializeToString()
 _double = struct.Struct("<d").pack
-# Fields 1, 2, 7 and 8: the trace's ID and the span's, and the times of its start and its end.
-_header = struct.Struct("<2s16s2s8scQcQ").pack
+# Fields 1, 2, 7 and 8, each after its tag.
+_ids_and_times = struct.Struct("<2s16s2s8sBQBQ").pack
+# Fields 1 and 11 of a log record. Its IDs are 9 and 10.
+_times = struct.Struct("<BQBQ").pack
 
 
-def spans_request(batch: Sequence[ReadableSpan]) -> ExportTraceServiceRequest:
+def spans_request(batch: Sequence[ReadableSpan]) -> bytes:
+    """An `ExportTraceServiceRequest`."""
     groups: dict[object, list[ReadableSpan]] = {}
+    known: dict[object, list[ReadableSpan]] = {}  # by identity, as a scope is slow to hash
     for span in batch:
-        groups.setdefault((id(span.resource), span.instrumentation_scope), []).append(span)
-    return ExportTraceServiceRequest(
-        resource_spans=[_group(spans).resource_spans[0] for spans in groups.values()]
+        maker = span.source if type(span) is LightSpan else _origin(span)
+        if (group := known.get(maker)) is None:
+            key = id(span.resource), span.instrumentation_scope
+            group = known[maker] = groups.setdefault(key, [])
+        group.append(span)
+    return b"".join(map(_group, groups.values()))
+
+
+def _origin(span: ReadableSpan) -> tuple[int, int]:
+    return id(span.resource), id(span.instrumentation_scope)
+
+
+def _group(spans: list[ReadableSpan]) -> bytes:
+    """The stock encoder makes the resource, the scope and each span that is not plain."""
+    plain = [encode_light(span) if type(span) is LightSpan else _plain(span) for span in spans]
+    others = [span for span, encoded in zip(spans, plain, strict=True) if encoded is None]
+    resource = encode_spans(others or spans[:1]).resource_spans[0]
+    stock = iter([span.SerializeToString() for span in resource.scope_spans[0].spans])
+    del resource.scope_spans[0].spans[:]
+    return _request(resource, resource.scope_spans, [each or next(stock) for each in plain])
+
+
+def logs_request(first: Sequence[Any], batch: Sequence[Entry]) -> bytes:
+    """An `ExportLogsServiceRequest`. Its resource and scope are those of `first`."""
+    resource = encode_logs(first).resource_logs[0]
+    del resource.scope_logs[0].log_records[:]
+    return _request(resource, resource.scope_logs, map(_log_record, batch))
+
+
+def _log_record(entry: Entry) -> bytes:
+    nanoseconds, level, line, ids = entry
+    body = line.encode()
+    trace_id, span_id = ids.trace_id, ids.span_id
+    return b"".join(
+        (
+            _times(9, nanoseconds, 89, nanoseconds),
+            b"\x4a\x10" + trace_id.to_bytes(16) if trace_id else b"",
+            b"\x52\x08" + span_id.to_bytes(8) if span_id else b"",
+            _before_body(level, ids.trace_flags, len(body)),
+            body,
+        )
     )
 
 
-def _group(spans: list[ReadableSpan]) -> ExportTraceServiceRequest:
-    """The stock encoder makes the resource, the scope and each span that is not plain."""
-    plain = [_plain(span) for span in spans]
-    others = [span for span, encoded in zip(spans, plain, strict=True) if encoded is None]
-    request = encode_spans(others or spans[:1])
-    listed = request.resource_spans[0].scope_spans[0].spans
-    stock = iter([span.SerializeToString() for span in listed])
-    del listed[:]
-    for encoded in plain:
-        listed.add().MergeFromString(encoded or next(stock))
-    return request
+def _request(resource: Any, scopes: Any, records: Iterable[bytes]) -> bytes:
+    """The request for a resource with one empty scope. Spans and logs have the same layout."""
+    pieces = [scopes.pop().SerializeToString()]
+    for record in records:
+        pieces += _opening(2, len(record)), record
+    scope = b"".join(pieces)
+    outer = resource.SerializeToString() + _opening(2, len(scope))
+    return b"".join((_opening(1, len(outer) + len(scope)), outer, scope))
+
+
+def encode_light(span: LightSpan) -> bytes | None:
+    """None if it is not plain. The bytes are kept, since they are also the span's weight."""
+    if span.encoded is None:
+        template, above = span.template, span.above
+        parent = above if above is None or type(above) is LightSpan else above.get_span_context()
+        try:
+            if template.encoded is None:
+                shared = _outline(template.kind, template.name)
+                template.encoded = _with_attributes(shared, template.attributes)
+            start = _header(span.trace_id, span.span_id, parent, span.began, span.ended)
+            span.encoded = _with_attributes([start, template.encoded], span.own)
+        except _NOT_PLAIN:
+            pass
+    return span.encoded
 
 
 def _plain(span: Any) -> bytes | None:
-    ids, parent = span.context, span.parent
+    ids = span.context
     if (
         span.status.status_code is not StatusCode.UNSET
         or len(ids.trace_state)
@@ -56,31 +118,46 @@ def _plain(span: Any) -> bytes | None:
         or (span.dropped_attributes or span.dropped_events or span.dropped_links)
     ):
         return None
-    trace_id, span_id = ids.trace_id.to_bytes(16), ids.span_id.to_bytes(8)
     try:
-        pieces = [
-            _header(
-                *(b"\x0a\x10", trace_id, b"\x12\x08", span_id),
-                *(b"\x39", span.start_time, b"\x41", span.end_time),
-            ),
-            b"\x22\x08" + parent.span_id.to_bytes(8) if parent else b"",
-            _outline(span.kind, bool(parent and parent.is_remote), len(name := span.name.encode())),
-            name,
-        ]
-        for key, value in span.attributes.copy().items():
-            if (kind := type(value)) is str:
-                pieces += _before_text(key, len(text := value.encode())), text
-            elif kind is int or kind is bool:
-                pieces.append(_whole(key, value))
-            elif kind is float:
-                pieces += _before_double(key), _double(value)
-            elif key == _REASONS and kind is tuple and all(type(each) is str for each in value):
-                pieces.append(_whole(key, value))
-            else:
-                return None
-    except (ValueError, struct.error):  # long text, a lone surrogate, a number out of range
+        start = _header(ids.trace_id, ids.span_id, span.parent, span.start_time, span.end_time)
+        return _with_attributes([start, *_outline(span.kind, span.name)], span.attributes.copy())
+    except _NOT_PLAIN:
         return None
+
+
+def _header(trace_id: int, span_id: int, parent: Any, began: int, ended: int) -> bytes:
+    start = _ids_and_times(
+        b"\x0a\x10", trace_id.to_bytes(16), b"\x12\x08", span_id.to_bytes(8), 57, began, 65, ended
+    )
+    if parent is None:
+        return start + _LOCAL
+    flags = _REMOTE if type(parent) is not LightSpan and parent.is_remote else _LOCAL
+    return b"".join((start, flags, b"\x22\x08", parent.span_id.to_bytes(8)))
+
+
+def _outline(kind: SpanKind, name: str) -> list[bytes]:
+    return [_before_name(kind, len(encoded := name.encode())), encoded]
+
+
+def _with_attributes(pieces: list[bytes], attributes: dict[str, Any]) -> bytes:
+    for key, value in attributes.items():
+        if (kind := type(value)) is str:
+            pieces += _before_text(key, len(text := value.encode())), text
+        elif kind is int or kind is bool:
+            pieces.append(_whole(key, value))
+        elif kind is float:
+            pieces += _before_double(key), _double(value)
+        elif key == _REASONS and kind is tuple and all(type(each) is str for each in value):
+            pieces.append(_whole(key, value))
+        else:
+            raise ValueError("not a plain value")
     return b"".join(pieces)
+
+
+@functools.lru_cache(_MAX_PIECES)
+def _opening(field: int, length: int) -> bytes:
+    """What stands before a message of this length: its field's tag, and the length as a varint."""
+    return bytes([field << 3 | 2]) + (_span(dropped_links_count=length)[1:] or b"\0")
 
 
 def _filler(length: int) -> str:
@@ -102,11 +179,18 @@ def _attribute(key: str, **value: Any) -> bytes:
 
 
 @functools.lru_cache(_MAX_PIECES)
-def _outline(kind: SpanKind, is_remote: bool, name_length: int) -> bytes:
-    """What spans of a kind share, up to where the name begins."""
-    flags = _REMOTE if is_remote else _LOCAL
-    shared = _span(kind=f"SPAN_KIND_{kind.name}", flags=flags, status={})
+def _before_name(kind: SpanKind, name_length: int) -> bytes:
+    shared = _span(kind=f"SPAN_KIND_{kind.name}", status={})
     return shared + _before(_span(name=_filler(name_length)), name_length)
+
+
+@functools.lru_cache(_MAX_PIECES)
+def _before_body(level: int, flags: int, length: int) -> bytes:
+    severity = SEVERITIES[level]
+    number = SeverityNumber.Value(f"SEVERITY_NUMBER_{severity}")
+    fields = LogRecord(severity_number=number, severity_text=severity, flags=flags)
+    text = _opening(1, length)
+    return bytes(fields.SerializeToString()) + _opening(5, len(text) + length) + text
 
 
 @functools.lru_cache(_MAX_PIECES)

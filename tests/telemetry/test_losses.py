@@ -3,6 +3,7 @@
 import json
 import os
 import signal
+import time
 
 import pytest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
@@ -173,3 +174,35 @@ def test_setup_warns_of_nothing(protocol):
     with OtlpReceiver(protocol) as collector:
         code = "setup(); tool('a')(); assert shutdown(30)"
         assert run(code, **collector.env, PYTHONWARNINGS="error").stderr == ""
+
+
+def test_an_earlier_loss_does_not_keep_calls_in_flight_from_the_collector():
+    code = """
+    setup()
+    tool("lost")()
+    sys.stdin.readline()
+    otelmw.Pipeline().tool(lambda: signal.raise_signal(signal.SIGTERM), name="pay")()
+    """
+    with OtlpReceiver() as collector:
+        collector.status = 400
+        child = start(code, **collector.env)
+        collector.wait_for(spans=1, logs=1)
+        time.sleep(0.2)  # for the refusal to be sent
+        collector.status = 200
+        finish(child, status=-signal.SIGTERM)
+    assert [span.name for span in collector.spans] == ["execute_tool lost", "execute_tool pay"]
+
+
+def test_an_exporter_that_cannot_be_made_in_a_forked_child_makes_its_flush_false():
+    code = """
+    from otelmw.telemetry import otlp
+    setup()
+    if os.fork() == 0:
+        otlp.FastExporter = None
+        tool("lost")()
+        print(flush(), flush(), flush=True)
+        os._exit(0)
+    os.wait()
+    """
+    with OtlpReceiver() as collector:
+        assert run(code, **collector.env).stdout.split() == ["False", "True"]

@@ -4,8 +4,9 @@ import importlib
 import logging
 
 import pytest
-from hypothesis import HealthCheck, given, settings
+from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
+from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 from opentelemetry.sdk.resources import Resource
 from opentelemetry.sdk.trace import SpanLimits, TracerProvider
 from opentelemetry.trace import (
@@ -25,7 +26,11 @@ from otelmw.telemetry.otlp import FastExporter
 from tests.support.otlp_receiver import PROTOCOLS, OtlpReceiver
 
 SEEDED = settings(
-    max_examples=60, derandomize=True, deadline=None, suppress_health_check=list(HealthCheck)
+    max_examples=60,
+    phases=[Phase.generate],  # to shrink a failure takes minutes of retries
+    derandomize=True,
+    deadline=None,
+    suppress_health_check=list(HealthCheck),
 )
 TEXT = st.text(max_size=20) | st.sampled_from(["", "é" * 70, "x" * 127, "x" * 2000])
 SCALARS = TEXT | st.sampled_from([0, 1, True, False, 1.0, 0.0, -0.0, 2**70, "a\ud800", b"b"])
@@ -49,7 +54,7 @@ SPANS = st.tuples(
 )
 ENTRIES = st.builds(
     Entry,
-    st.floats(1e9, 3e9),
+    st.integers(10**18, 3 * 10**18),
     st.sampled_from([logging.INFO, logging.WARNING]),
     TEXT,
     IDS | st.sampled_from([SpanContext(0, 0, False), SpanContext(1, 1, False)]),
@@ -119,9 +124,9 @@ def test_audit_records(collector):
 
 def test_the_installed_sdk_has_the_private_names_of_the_fast_path(collector, monkeypatch):
     def renamed(batch):
-        request = wire.spans_request(batch)
+        request = ExportTraceServiceRequest.FromString(wire.spans_request(batch))
         request.resource_spans[0].scope_spans[0].spans[0].name = "fast"
-        return request
+        return request.SerializeToString()
 
     monkeypatch.setattr(otlp, "spans_request", renamed)
     FastExporter(stock(collector, "traces")).export(
