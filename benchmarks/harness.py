@@ -7,7 +7,7 @@ import statistics
 import time
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 from unittest.mock import patch
 
@@ -57,9 +57,6 @@ class Case:
         if came != (expected := [self.spans * times, self.records * times]):
             raise AssertionError(f"expected {expected} spans and records, and {came} came")
         return elapsed / times * 1e6
-
-    def audited(self) -> "Case":
-        return replace(self, records=self.spans)
 
     def _flush(self) -> None:
         if self.provider is OURS or self.records:

@@ -57,17 +57,27 @@ def floor_call(kind: str) -> None:
 
 
 def compare(
-    title: str, bare: Case, ours: Case, peers: Mapping[str, Case], seconds: float = 20
+    title: str,
+    bare: Case,
+    ours: Case,
+    peers: Mapping[str, Case],
+    seconds: float = 30,
+    kept: int = 0,
 ) -> Comparison:
-    """What `ours` adds to `bare`, with audit and without, beside what the best peer adds."""
+    """What `ours` adds to `bare`, with audit and without, beside what the best peer adds.
+
+    `kept` of its spans are the host's own.
+    """
 
     @contextmanager
     def with_floor() -> Iterator[None]:
         with bare.setting(), patch.dict(_floor_calls, _EMPTY_CALLS), _hosts_untraced():
             yield
 
-    floor = replace(bare, spans=ours.spans, provider=OURS, setting=with_floor)
-    cases = {"bare": bare, "floor": floor, "ours": ours, "audited": ours.audited(), **peers}
+    calls = ours.spans - kept
+    audited = replace(ours, records=calls)
+    floor = replace(bare, spans=calls, provider=OURS, setting=with_floor)
+    cases = {"bare": bare, "floor": floor, "ours": ours, "audited": audited, **peers}
     return Comparison(cases, functools.partial(_rows, title, list(peers)), seconds)
 
 

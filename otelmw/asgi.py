@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
 import inspect
 import json
 import math
@@ -15,6 +14,7 @@ from typing import Any, TypeVar
 from prometheus_client import CollectorRegistry
 from prometheus_client.exposition import choose_encoder
 
+from otelmw.core import loops
 from otelmw.core.request import REQUEST, caller_keywords, new_correlation_id, request_context
 from otelmw.core.signals import Denied, Invalid
 from otelmw.policies.stores.exits import flush_charges
@@ -87,9 +87,10 @@ class RequestContextMiddleware:
         if message["type"].startswith("lifespan.shutdown"):
             # Nor does it wait for the requests that it cancels when its patience ends.
             deadline = time.monotonic() + _LAST_REQUESTS_SECONDS
+            loop = loops.running()
             while self._in_flight and time.monotonic() < deadline:
-                await asyncio.sleep(0.01)
-            await asyncio.gather(asyncio.to_thread(flush), asyncio.to_thread(flush_charges))
+                await loop.sleep(0.01)
+            await loop.gather([loop.to_thread(flush), loop.to_thread(flush_charges)])
         await send(message)
 
     async def _serve(self, scope: Scope, receive: Receive, response: _Response) -> None:
@@ -185,7 +186,7 @@ class _MetricsApp:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "http":
             encode, content_type = choose_encoder(_headers(scope).get("accept", ""))
-            body = await asyncio.to_thread(encode, self._registry)  # it reads every worker's files
+            body = await loops.running().to_thread(encode, self._registry)  # it may read files
             await _respond(send, 200, {"content-type": content_type}, body)
 
 

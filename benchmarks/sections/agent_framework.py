@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
 import agent_framework as af
@@ -71,5 +72,8 @@ def _case(script: Script, wrapped: bool) -> Case:
 def comparisons(peers: bool) -> Iterator[Comparison]:
     plain = _case(Script(), False)
     built_in = peer(plain.repeat, SPANS)
-    yield compare("Agent Framework", plain, _case(Script(), True), {"built-in": built_in})
+    ours = _case(Script(), True)
+    yield compare("Agent Framework", plain, ours, {"built-in": built_in})
+    title = "Agent Framework, its own tracing off"
+    yield compare(title, plain, replace(ours, setting=_untraced), {"built-in": built_in})
     yield from growth_in("Agent Framework", _case)

@@ -40,12 +40,12 @@ def comparisons(peers: bool) -> Iterator[Comparison]:
         "Decorators, not sampled": replace(plain, spans=0, setting=_unsampled),
     }
     audited = {f"{name}, audited": replace(case, records=SPANS) for name, case in cases.items()}
-    cases |= {
-        "Decorators, your provider with `FastExporter`": replace(
-            plain, provider=stock_provider(FastExporter)
-        ),
-        "Decorators, your provider and exporter": replace(plain, provider=PEERS),
-    }
+    for exporter, provider in (
+        ("`FastExporter`", stock_provider(FastExporter)),
+        ("exporter", PEERS),
+    ):
+        case = replace(ours(sync_workload, tracer_provider=provider), provider=provider)
+        cases[f"Decorators, your provider and {exporter}"] = case
     theirs = {}
     if peers:
         from benchmarks import workload_peers

@@ -61,8 +61,10 @@ def _work(server: Any, make_client: Any, both_ends: bool, wrapped: bool) -> Repe
 
 def _comparison(name: str, server: Any, client: Any, both_ends: bool, own_spans: int) -> Comparison:
     plain, wrapped = (_work(server(), client, both_ends, each) for each in (False, True))
-    ours = Case(wrapped, 2 if both_ends else 1)
-    return compare(name, bare(plain), ours, {"built-in": peer(plain, own_spans)}, seconds=12)
+    ours = Case(wrapped, 3 if both_ends else 2)
+    return compare(
+        name, bare(plain), ours, {"built-in": peer(plain, own_spans)}, seconds=12, kept=1
+    )
 
 
 def comparisons(peers: bool) -> Iterator[Comparison]:

@@ -1,6 +1,7 @@
 """W under `PROMETHEUS_MULTIPROC_DIR`, which the runner sets for this section."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from statistics import median
 
 from benchmarks.harness import (
@@ -13,7 +14,7 @@ from benchmarks.workload import ours, sync_workload
 
 def comparisons(peers: bool) -> Iterator[Comparison]:
     case = ours(sync_workload)
-    yield Comparison({"ours": case, "audited": case.audited()}, _rows, seconds=5)
+    yield Comparison({"ours": case, "audited": replace(case, records=case.spans)}, _rows, seconds=5)
 
 
 def _rows(timings: Timings) -> Iterator[Row]:

@@ -29,10 +29,11 @@ class Tree:
         self.abort = abort
         for sibling, task in self.tasks.copy().items():
             if task and sibling not in self.culprits and not task.get_loop().is_closed():
-                task.get_loop().call_soon_threadsafe(self._cancel, sibling, task)
+                task.get_loop().call_soon_threadsafe(self._cancel, sibling)
 
-    def _cancel(self, sibling: Context, task: asyncio.Task[Any]) -> None:
-        if sibling in self.tasks and task not in self.cancelled:
+    def _cancel(self, sibling: Context) -> None:
+        task = self.tasks.get(sibling)  # a stream moves between its reader's task and its own
+        if task is not None and task not in self.cancelled:
             self.cancelled |= {task}
             task.cancel()
 

@@ -58,7 +58,7 @@ class Context:
         self._engine = engine = EngineState()
         engine.plan = in_force(plan) or plan
         engine.request = request = REQUEST.get()
-        engine.running = engine.ended = engine.is_run = False
+        engine.running = engine.ended = engine.is_run = engine.is_light = False
         engine.span = engine.adapter = None
         self.parent = parent = CURRENT.get()
         if parent is None:

@@ -100,6 +100,8 @@ class EngineState:
     # Telemetry.
     probe: Probe
     span: Any
+    #: The span is one that `telemetry.light` has made.
+    is_light: bool
     started: float
     duration: float
     first_chunk: float | None = None

@@ -1,10 +1,9 @@
 """The driver of a plain function that wraps an async one.
 
-It may run the coroutine or return it. So the call starts as a sync one, and goes on in a task if
-a coroutine comes back.
+It may run the coroutine or return it. So the call starts as a sync one, and goes on as an async one
+if a coroutine comes back.
 """
 
-import asyncio
 import inspect
 from collections.abc import Callable, Coroutine
 from contextvars import copy_context
@@ -30,7 +29,7 @@ def call(ctx: Context, operation: onion.Operation) -> Any:
         return stop.value
 
     async def finish(rest: Coroutine[Any, Any, Any]) -> Any:
-        return await asyncio.create_task(rest, context=scope)
+        return await waiting.inside(scope, rest)
 
     return finish(running)
 

@@ -148,6 +148,11 @@ def _arrange(ctx: Any, engine: EngineState) -> None:
             offered.refuse_unguarded(ctx, tools)
 
 
+def has_middleware(ctx: Context) -> bool:
+    """Whether any middleware applies to a call that has not started."""
+    return _route(ctx, ctx._engine)[0].wraps
+
+
 def _route(ctx: Context, engine: EngineState) -> tuple[Chain, Probe]:
     plan = engine.plan
     standing = engine.known or (False, engine.forwards)

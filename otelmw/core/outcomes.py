@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from asyncio import CancelledError
 from typing import TYPE_CHECKING
 
-from otelmw.core.aborts import lineage, running_task
+from otelmw.core.aborts import lineage
+from otelmw.core.loops import cancellations, running
 from otelmw.core.signals import Abort, Outcome, Pause, Refusal, Signal, Verdict
 
 if TYPE_CHECKING:
@@ -16,7 +16,11 @@ SUSPENDED = (
     "A middleware awaited asyncio directly, but the caller is synchronous. Use"
     " `await ctx.sleep(seconds)` or `await ctx.wait(awaitable)`, which serve both kinds of caller."
 )
-_CANCELLATIONS = (CancelledError, GeneratorExit, KeyboardInterrupt)
+
+
+def is_cancellation(error: BaseException | None) -> bool:
+    kinds: tuple[type, ...] = GeneratorExit, KeyboardInterrupt, *cancellations()
+    return error is not None and all(isinstance(leaf, kinds) for leaf in _leaves(error))
 
 
 def raised(ctx: Context, error: BaseException, step: Middleware | None) -> BaseException:
@@ -44,7 +48,7 @@ def raised(ctx: Context, error: BaseException, step: Middleware | None) -> BaseE
             ctx.policy = step.policy_name
         ctx._engine.tree.latch(ctx, error)
         ctx.outcome, ctx.reason, ctx._engine.latched = "failed", "aborted", error
-    elif isinstance(error, _CANCELLATIONS):
+    elif is_cancellation(error):
         if not isinstance(ctx._engine.latched, Refusal | Abort):
             ctx.outcome, ctx.reason = "cancelled", None
     elif flow := _control_flow(ctx, error):
@@ -65,11 +69,9 @@ def swallowed(ctx: Context) -> None:
         ctx.error = None
         raise raised(ctx, ctx._engine.latched, None)
     error = ctx.error
-    if isinstance(error, _CANCELLATIONS):
-        # A middleware may answer after its own timeout, but not after the caller has left.
-        task = running_task() if ctx._engine.is_async else None
-        if task is None or task.cancelling():
-            raise error
+    # A middleware may answer after its own timeout, but not after the caller has left.
+    if error and is_cancellation(error) and (not ctx._engine.is_async or running().is_cancelled()):
+        raise error
     ctx.policy = None
     ctx.mark("ok")
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
 import functools
 import inspect
 import os
@@ -17,6 +16,7 @@ from typing import Any, ParamSpec, TypeVar, cast
 from otelmw.core.middleware import Middleware, MiddlewareLike, as_middleware
 from otelmw.core.scope import CURRENT
 from otelmw.core.text import exportable
+from otelmw.core.waiting import inside
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -130,7 +130,7 @@ def bind(function: Callable[P, R]) -> Callable[P, R]:
 
     async def bound_async(*args: P.args, **kwargs: P.kwargs) -> Any:
         coroutine: Any = function(*args, **kwargs)
-        return await asyncio.create_task(coroutine, context=captured.copy())
+        return await inside(captured.copy(), coroutine)
 
     chosen: Any = bound_async if inspect.iscoroutinefunction(function) else bound
     return cast(Callable[P, R], functools.wraps(function)(chosen))

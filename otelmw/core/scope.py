@@ -78,15 +78,18 @@ def lease() -> Lease | None:
     return around if isinstance(around, Lease) else None
 
 
-@contextmanager
-def placed(call: Context | None, enclosing: Enclosing) -> Iterator[None]:
+class placed:
     """Run a block as part of `call`, with `enclosing` around whatever it starts."""
-    call_token, token = CURRENT.set(call), ENCLOSING.set(enclosing)
-    try:
-        yield
-    finally:
-        ENCLOSING.reset(token)
-        CURRENT.reset(call_token)
+
+    def __init__(self, call: Context | None, enclosing: Enclosing) -> None:
+        self._call, self._enclosing = call, enclosing
+
+    def __enter__(self) -> None:
+        self._tokens = CURRENT.set(self._call), ENCLOSING.set(self._enclosing)
+
+    def __exit__(self, *error: object) -> None:
+        ENCLOSING.reset(self._tokens[1])
+        CURRENT.reset(self._tokens[0])
 
 
 @contextmanager

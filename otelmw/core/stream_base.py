@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import asyncio
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Awaitable, Callable, Iterable, Iterator
 from contextvars import copy_context
 from typing import Any
 
@@ -25,9 +24,9 @@ async def finish_left_streams(ctx: Context, streams: Iterable[StreamBase]) -> No
     left = [stream for stream in list(streams) if stream.plain and stream.is_over]
     if left:
         close_abandoned()  # which may be closing one of them
-    tasks = list(filter(None, (stream.finish_if_idle() for stream in left)))
-    if tasks and ctx._engine.is_async:
-        await asyncio.wait(tasks)
+    for wait in [stream.finish_if_idle() for stream in left]:
+        if wait is not None and ctx._engine.is_async:
+            await wait()
 
 
 class StreamBase:
@@ -63,8 +62,8 @@ class StreamBase:
         """Of a stream that is over. Any other than a plain source might run the user's code."""
         return self.plain and not (self.closed and self.ctx._engine.reader.reply.usage)
 
-    def finish_if_idle(self) -> asyncio.Task[Any] | None:
-        """End a call that is over, unless it may be being read. Returns the task that does so."""
+    def finish_if_idle(self) -> Callable[[], Awaitable[None]] | None:
+        """End a call that is over, unless it may be being read. Returns a way to wait for that."""
         raise NotImplementedError
 
     def set_live(self, is_live: bool) -> None:

@@ -9,12 +9,14 @@ import os
 import threading
 import time
 import types
-from collections.abc import Awaitable, Callable, Generator
+from collections.abc import Awaitable, Callable, Coroutine, Generator
 from concurrent import futures
+from contextvars import Context as Scope
 from contextvars import copy_context
 from queue import SimpleQueue
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
+from otelmw.core import loops
 from otelmw.core.signals import TimedOut
 
 if TYPE_CHECKING:
@@ -45,9 +47,27 @@ def park() -> Generator[object, Any, Any]:
     return (yield PARKED)
 
 
+@types.coroutine
+def inside(
+    scope: Scope, coroutine: Coroutine[Any, Any, Any], thrown: BaseException | None = None
+) -> Generator[Any, Any, Any]:
+    """Go on with a coroutine in this task and in `scope`. Returns its result, or `PARKED`."""
+    resume: Any = coroutine.send if thrown is None else coroutine.throw
+    value: Any = thrown
+    try:
+        while (waiting_for := scope.run(resume, value)) is not PARKED:
+            try:
+                resume, value = coroutine.send, (yield waiting_for)
+            except BaseException as error:  # noqa: BLE001 - the coroutine gets it
+                resume, value = coroutine.throw, error
+    except StopIteration as stop:
+        return stop.value
+    return PARKED
+
+
 async def sleep(ctx: Context, seconds: float) -> None:
     if ctx._engine.is_async:
-        await asyncio.sleep(seconds)
+        await loops.running().sleep(seconds)
     elif ctx.deadline is None or time.monotonic() + seconds < ctx.deadline:
         time.sleep(max(seconds, 0))
     else:
@@ -57,12 +77,7 @@ async def sleep(ctx: Context, seconds: float) -> None:
 
 async def wait(ctx: Context, work: Any) -> Any:
     if isinstance(work, futures.Future):
-        # Shielded, so that work such as a settlement is done even if the call is cancelled.
-        return (
-            await asyncio.shield(asyncio.wrap_future(work))
-            if ctx._engine.is_async
-            else work.result()
-        )
+        return await loops.running().result_of(work) if ctx._engine.is_async else work.result()
     if not inspect.isawaitable(work):
         return work
     return await work if ctx._engine.is_async else block_on(work, ctx.deadline)
@@ -80,17 +95,15 @@ async def within(ctx: Context, seconds: float, call_next: CallNext) -> None:
 
 
 async def cancelling_after(seconds: float, work: Callable[[], Awaitable[T]]) -> T:
-    limit, deadline = asyncio.timeout(seconds), time.monotonic() + seconds
-    try:
-        async with limit:
-            result = await work()
-    except TimeoutError:
-        if not limit.expired():
-            raise
+    deadline, results = time.monotonic() + seconds, []
+
+    async def keep() -> None:
+        results.append(await work())
+
     # Work that blocks the loop gives the timer no turn.
-    if limit.expired() or time.monotonic() >= deadline:
+    if await loops.running().expires(seconds, keep) or time.monotonic() >= deadline:
         raise timed_out()
-    return result
+    return results[0]
 
 
 def block_on(work: Awaitable[T], deadline: float | None = None) -> T:
@@ -106,6 +119,31 @@ def block_on(work: Awaitable[T], deadline: float | None = None) -> T:
     return _result_by(asyncio.run_coroutine_threadsafe(await_it(), loop), deadline)
 
 
+class _Job:
+    """A blocking call for another thread. A bare lock wakes its caller in half a future's time."""
+
+    result: Any = None
+    error: BaseException | None = None
+
+    def __init__(self, function: Callable[..., Any], *args: Any) -> None:
+        self._call = functools.partial(function, *args)
+        self.running = threading.Lock()
+        self.running.acquire()
+
+    def __call__(self) -> None:
+        try:
+            self.result = self._call()
+        except BaseException as error:  # noqa: BLE001 - raised again in the waiting thread
+            self.error = error
+        self.running.release()
+
+    def take(self) -> Any:
+        error, self.error = self.error, None
+        if error is not None:
+            raise error
+        return self.result
+
+
 class Worker:
     """Runs blocking calls against a deadline, all on one thread of its own.
 
@@ -118,37 +156,31 @@ class Worker:
     def call(self, deadline: float | None, function: Callable[..., T], *args: Any) -> T:
         if deadline is None:
             return function(*args)
-        if time.monotonic() >= deadline:
+        if (left := deadline - time.monotonic()) <= 0:
             raise timed_out()
-        done: futures.Future[T] = futures.Future()
-        done.set_running_or_notify_cancel()
-        self._submit(functools.partial(copy_context().run, _settle, done, function, *args))
-        try:
-            return _result_by(done, deadline)
-        finally:
-            self.is_stuck = not done.done()
+        self._jobs, self.is_stuck = self._jobs or _idle_thread(), True
+        self._jobs.put(job := _Job(copy_context().run, function, *args))
+        if not job.running.acquire(timeout=min(left, threading.TIMEOUT_MAX)):
+            raise timed_out()
+        self.is_stuck = False
+        return cast(T, job.take())
 
     def finish(self, last: Callable[[], object] | None = None) -> None:
         """Do `last` where the calls were made, and give up the thread. Wait unless it is stuck."""
-        if self._jobs is None:
+        jobs, self._jobs = self._jobs, None
+        if jobs is None:
             if last is not None:
                 last()
-            return
-        jobs, self._jobs = self._jobs, None
-        if last is None and not self.is_stuck and len(_idle) < _MAX_IDLE_THREADS:
+        elif last is not None:
+            jobs.put(job := _Job(last))
+            jobs.put(None)
+            if not self.is_stuck:
+                job.running.acquire()
+                job.take()
+        elif self.is_stuck or len(_idle) >= _MAX_IDLE_THREADS:
+            jobs.put(None)
+        else:
             _idle.append(jobs)
-            return
-        done: futures.Future[object] = futures.Future()
-        if last is not None:
-            jobs.put(functools.partial(_settle, done, last))
-        jobs.put(None)
-        if last is not None and not self.is_stuck:
-            done.result()
-
-    def _submit(self, job: Callable[[], None]) -> None:
-        if self._jobs is None:
-            self._jobs = _idle_thread()
-        self._jobs.put(job)
 
 
 def call_by(deadline: float | None, function: Callable[..., T], *args: Any) -> T:
@@ -172,13 +204,6 @@ def _serve(jobs: _Jobs) -> None:
     for job in iter(jobs.get, None):
         job()
         del job  # an idle thread must not keep a call's arguments and result
-
-
-def _settle(done: futures.Future[T], function: Callable[..., T], *args: Any) -> None:
-    try:
-        done.set_result(function(*args))
-    except BaseException as error:  # noqa: BLE001 - raised again in the waiting thread
-        done.set_exception(error)
 
 
 def _result_by(future: futures.Future[T], deadline: float | None) -> T:

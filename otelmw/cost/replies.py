@@ -11,6 +11,7 @@ from otelmw.cost.extras import EXTRAS, read_extras, read_hosted_tools
 
 _TELLING = frozenset({"choices", "error", "object", "usage"})
 _SILENT_EVENTS = frozenset({"content_block_start", "content_block_stop", "ping"})
+_ONLY_OUTPUT = frozenset({"content_block_delta", "response.output_text.delta"})
 _RESPONSE_ENDS = ("response.completed", "response.failed", "response.incomplete")
 _RESPONSE_OUTPUT = (".delta", ".done", ".partial_image")
 _OUTPUT_FIELDS = (
@@ -126,6 +127,21 @@ class ReplyReader:
             return decode(line)
 
         return noting
+
+    def skim(self, chunk: Any) -> bool:
+        """`feed`, once output has begun. Nearly all chunks then say nothing more."""
+        try:
+            event = chunk.__dict__
+            if "choices" not in event:
+                if event["type"] in _ONLY_OUTPUT:
+                    return True
+            elif self._named and event["usage"] is None:
+                (choice,) = event["choices"]
+                if choice.finish_reason is None:
+                    return True
+        except (AttributeError, KeyError, TypeError, ValueError):  # not as an SDK shapes it
+            pass
+        return self.feed(chunk)
 
     def feed(self, chunk: object) -> bool:
         """Take the next chunk, and return whether it carries output."""

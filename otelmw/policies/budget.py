@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
 from collections.abc import Iterable, Mapping
 from concurrent.futures import Future
 from dataclasses import dataclass
@@ -11,9 +10,10 @@ from math import inf
 from time import monotonic
 from typing import Any, get_args
 
-from otelmw.core import rewrapped
+from otelmw.core import loops, rewrapped
 from otelmw.core.context import Context
 from otelmw.core.middleware import CallNext, Middleware
+from otelmw.core.outcomes import is_cancellation
 from otelmw.core.request import REQUEST, Request
 from otelmw.core.scope import CURRENT
 from otelmw.core.signals import Denied, Layer
@@ -120,8 +120,8 @@ class Budget(StoredLimit):
             if claim.bounds is not None:
                 ctx._engine.claims += (claim,)
             await call_next()
-        except (asyncio.CancelledError, GeneratorExit):
-            may_wait = False
+        except BaseException as error:
+            may_wait = not is_cancellation(error)
             raise
         finally:
             is_charged = (claim.amount or ctx.cost) and ctx.executed
@@ -211,7 +211,7 @@ class Budget(StoredLimit):
         """As `balance`, without blocking the event loop."""
         account, cap = self._read(run, names)
         if isinstance(account, Future):
-            account = await asyncio.shield(asyncio.wrap_future(account))
+            account = await loops.running().result_of(account)
         return self._balance(account, cap)
 
     def _read(

@@ -7,9 +7,10 @@ from typing import TYPE_CHECKING, Any, cast
 
 from opentelemetry.sdk.resources import Resource
 from opentelemetry.sdk.util.instrumentation import InstrumentationScope
-from opentelemetry.trace import NonRecordingSpan, set_span_in_context
+from opentelemetry.trace import NonRecordingSpan, SpanContext, TraceFlags, set_span_in_context
 
-from otelmw.telemetry.audit import SEVERITIES, Entry, logger
+from otelmw.telemetry.audit import logger
+from otelmw.telemetry.audit_record import SEVERITIES, Entry
 from otelmw.telemetry.export import Batching, Export, Exporter
 
 if not TYPE_CHECKING and find_spec("opentelemetry.sdk.logs"):  # from 1.46, where `_logs` warns
@@ -26,7 +27,9 @@ def audit_export(connect: Callable[[], Exporter], batching: Batching, resource: 
     # The provider keeps the resource's process attributes right after a fork.
     provider = LoggerProvider(resource, shutdown_on_exit=False)
     return Export(
-        lambda: _LogExporter(connect(), provider.resource), batching, lambda entry: len(entry.line)
+        lambda: _LogExporter(connect(), provider.resource),
+        batching,
+        lambda entry: len(entry.line()),
     )
 
 
@@ -54,12 +57,14 @@ class _LogExporter:
 
     def _convert(self, entry: Entry) -> ReadableLogRecord:
         severity = SeverityNumber[SEVERITIES[entry.level]]
+        flags = TraceFlags(entry.ids.trace_flags)
+        ids = SpanContext(entry.ids.trace_id, entry.ids.span_id, False, flags)
         record = LogRecord(
             timestamp=entry.nanoseconds,
             observed_timestamp=entry.nanoseconds,
-            context=set_span_in_context(NonRecordingSpan(entry.span_context)),
+            context=set_span_in_context(NonRecordingSpan(ids)),
             severity_number=severity,
             severity_text=severity.name,
-            body=entry.line,
+            body=entry.line().decode(),
         )
         return ReadableLogRecord(record, self._resource, _SCOPE)

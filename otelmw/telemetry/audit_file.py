@@ -3,7 +3,8 @@
 import os
 from contextlib import suppress
 
-from otelmw.telemetry.audit import Entry, trail
+from otelmw.telemetry.audit import trail
+from otelmw.telemetry.audit_record import Entry
 from otelmw.telemetry.export import RecordsLost
 from otelmw.telemetry.faults import contained
 
@@ -19,8 +20,8 @@ class AuditFile:
 
     @contained("audit_file")
     def add(self, entry: Entry) -> None:
-        line = (("\n" if self._ends_mid_line else "") + entry.line + "\n").encode()
         try:
+            line = (b"\n" if self._ends_mid_line else b"") + entry.line() + b"\n"
             self._follow_rotation()
             self._ends_mid_line = self._file.write(line) != len(line)
             if self._ends_mid_line:

@@ -57,7 +57,7 @@ class ExportQueue:
     """
 
     def __init__(self, exporter: Exporter, batching: Batching, weigh: Weigh) -> None:
-        self._weigh = weigh
+        self._weigh = contained("export")(weigh)
         self.delivered = 0
         #: When the last flush that delivered nothing began and ended.
         self.waited_in_vain = 0.0, 0.0
@@ -148,7 +148,9 @@ class ExportQueue:
         batch: list[object] = []
         room = _BATCH_CHARACTERS
         while len(batch) < most:
-            room -= self._weigh(self._records[0])
+            if (weight := self._weigh(self._records[0])) is None:
+                return batch or [self._records.popleft()]  # alone, so that only it is lost
+            room -= weight
             if room < 0 and batch:
                 break
             batch.append(self._records.popleft())

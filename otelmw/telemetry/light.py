@@ -19,7 +19,7 @@ from opentelemetry.sdk.trace.id_generator import IdGenerator
 from opentelemetry.trace import NonRecordingSpan, SpanContext, TraceFlags
 
 from otelmw.telemetry.recorder import SCOPE
-from otelmw.telemetry.spans import Attributes, Template
+from otelmw.telemetry.spans import SPAN_KEY, Attributes, Template
 
 _RANDOM = getattr(TraceFlags, "RANDOM_TRACE_ID", 0)
 _SAMPLE = sampling.Decision.RECORD_AND_SAMPLE
@@ -31,8 +31,8 @@ class LightSpan(sdk.Span):
     """Its `__dict__` is empty until other code has used the SDK's state."""
 
     __slots__ = (
-        *("above", "began", "encoded", "ended", "flags", "ids", "own", "source", "span_id"),
-        *("template", "trace_id"),
+        *("above", "began", "encoded", "ended", "ids", "own", "source", "span_id"),
+        *("template", "trace_flags", "trace_id"),
     )
 
     source: "LightSpans"
@@ -43,7 +43,7 @@ class LightSpan(sdk.Span):
     above: trace.Span | None
     trace_id: int
     span_id: int
-    flags: int
+    trace_flags: int
     ids: SpanContext | None
     began: int
     ended: int
@@ -52,7 +52,7 @@ class LightSpan(sdk.Span):
 
     def get_span_context(self) -> SpanContext:
         if self.ids is None:
-            self.ids = SpanContext(self.trace_id, self.span_id, False, TraceFlags(self.flags))
+            self.ids = SpanContext(self.trace_id, self.span_id, False, TraceFlags(self.trace_flags))
         return self.ids
 
     def is_recording(self) -> bool:
@@ -123,11 +123,12 @@ class LightSpans:
             or trace._TRACER_PROVIDER is not self._provider
         ):
             return None
-        above: Any = trace.get_current_span(context)
+        above: Any = context.get(SPAN_KEY)
         new_ids = self.tracer.id_generator
         if type(above) is LightSpan and above.source is self:
-            trace_id, flags = above.trace_id, above.flags
+            trace_id, flags = above.trace_id, above.trace_flags
         else:
+            above = trace.get_current_span(context)
             parent, sampler = above.get_span_context(), self.tracer.sampler
             if sampler is not self._sampler or not isinstance(parent, SpanContext):
                 return None
@@ -144,7 +145,7 @@ class LightSpans:
             flags |= TraceFlags.SAMPLED
         span = object.__new__(LightSpan)
         span.source, span.template, span.own = self, template, own
-        span.above, span.trace_id, span.flags = above, trace_id, flags
+        span.above, span.trace_id, span.trace_flags = above, trace_id, flags
         span.span_id = new_ids.generate_span_id()
         span.ids = span.encoded = None
         span.began, span.ended = time_ns(), 0
@@ -178,4 +179,4 @@ class _SameIds(IdGenerator):
         return self._span.span_id
 
     def is_trace_id_random(self) -> bool:
-        return bool(self._span.flags & _RANDOM)
+        return bool(self._span.trace_flags & _RANDOM)

@@ -29,14 +29,17 @@ class DefaultProvider(TracerProvider):
 
     def get_tracer(self, *args: Any, **kwargs: Any) -> trace.Tracer:
         same_tracer_of = methodcaller("get_tracer", *args, **kwargs)
-        return _FollowingTracer(same_tracer_of(super()), same_tracer_of)
+        return _FollowingTracer(self, same_tracer_of(super()), same_tracer_of)
 
 
 class _FollowingTracer(trace.Tracer):
     def __init__(
-        self, tracer: trace.Tracer, same_tracer_of: Callable[[trace.TracerProvider], trace.Tracer]
+        self,
+        maker: trace.TracerProvider,
+        tracer: trace.Tracer,
+        same_tracer_of: Callable[[trace.TracerProvider], trace.Tracer],
     ) -> None:
-        self._tracer = tracer
+        self._maker, self._tracer, self._own = maker, tracer, tracer
         self._same_tracer_of = same_tracer_of
         self._provider = trace.get_tracer_provider()
 
@@ -53,5 +56,6 @@ class _FollowingTracer(trace.Tracer):
     def _current(self) -> trace.Tracer:
         provider = trace.get_tracer_provider()
         if provider is not self._provider:
-            self._tracer, self._provider = self._same_tracer_of(provider), provider
+            self._tracer = self._own if provider is self._maker else self._same_tracer_of(provider)
+            self._provider = provider
         return self._tracer

@@ -63,11 +63,13 @@ class Recorder:
         if not isinstance(ctx, ModelContext):
             return lambda chunk: True
         reader = ctx._engine.reader = ReplyReader(ctx.options.get("n"))
-        feed = reader.feed
+        engine = ctx._engine
 
         def read(chunk: Any) -> bool:
             try:
-                return feed(chunk)
+                if engine.first_chunk is None or type(chunk) is dict:
+                    return reader.feed(chunk)
+                return reader.skim(chunk)
             except Exception as error:  # noqa: BLE001
                 self.fault(error)
                 return False

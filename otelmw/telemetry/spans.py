@@ -9,7 +9,14 @@ from typing import Any
 
 from opentelemetry import context as otel_context
 from opentelemetry.context import attach, get_current
-from opentelemetry.trace import Span, SpanKind, StatusCode, Tracer, set_span_in_context
+from opentelemetry.trace import (
+    INVALID_SPAN,
+    Span,
+    SpanKind,
+    StatusCode,
+    Tracer,
+    set_span_in_context,
+)
 
 from otelmw.core.context import AgentContext, Context, ModelContext
 from otelmw.core.signals import ERROR_OUTCOMES
@@ -31,6 +38,8 @@ _SETTINGS: dict[str, tuple[str, type]] = {
 }
 _INT64 = 2**63
 _CLIENT = SpanKind.CLIENT
+#: Where a context keeps its span. The API's functions for that take four times as long.
+(SPAN_KEY,) = set_span_in_context(INVALID_SPAN, otel_context.Context())
 
 
 @dataclass(slots=True)
@@ -69,8 +78,8 @@ def start_span(tracer: Tracer, is_global: bool, ctx: Context, template: Template
     if span is None:
         attributes = template.attributes | attributes
         span = tracer.start_span(template.name, parent, template.kind, attributes)
-    ctx._engine.span = span
-    return attach(set_span_in_context(span, parent))
+    ctx._engine.span, ctx._engine.is_light = span, hasattr(type(span), "end_with")
+    return attach(otel_context.Context({**parent, SPAN_KEY: span}))
 
 
 def rename_span(ctx: Context, template: Template) -> None:
@@ -91,7 +100,7 @@ def end_span(ctx: Any) -> None:
     span = ctx._engine.span
     attributes: Attributes = {"otelmw.outcome": ctx.outcome, "otelmw.executed": ctx.executed}
     try:
-        if span.is_recording():
+        if ctx._engine.is_light or span.is_recording():
             if ctx.outcome != "ok" or ctx._engine.unenforced or ctx.attempts > 1:
                 _add_trouble(attributes, ctx)
             if ctx.layer == "agent":
@@ -101,8 +110,8 @@ def end_span(ctx: Any) -> None:
             if ctx.layer == "model":
                 _add_response(attributes, ctx)
     finally:
-        if end_with := getattr(type(span), "end_with", None):
-            end_with(span, attributes)
+        if ctx._engine.is_light:
+            span.end_with(attributes)
         else:
             span.set_attributes(attributes)
             span.end()

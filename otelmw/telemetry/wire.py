@@ -16,7 +16,7 @@ from opentelemetry.proto.trace.v1.trace_pb2 import Span, SpanFlags
 from opentelemetry.sdk.trace import ReadableSpan
 from opentelemetry.trace import SpanKind, StatusCode
 
-from otelmw.telemetry.audit import SEVERITIES, Entry
+from otelmw.telemetry.audit_record import SEVERITIES, Entry
 from otelmw.telemetry.light import LightSpan
 
 _MAX_TEXT = 1024
@@ -69,15 +69,14 @@ def logs_request(first: Sequence[Any], batch: Sequence[Entry]) -> bytes:
 
 
 def _log_record(entry: Entry) -> bytes:
-    nanoseconds, level, line, ids = entry
-    body = line.encode()
+    nanoseconds, ids, body = entry.nanoseconds, entry.ids, entry.line()
     trace_id, span_id = ids.trace_id, ids.span_id
     return b"".join(
         (
             _times(9, nanoseconds, 89, nanoseconds),
             b"\x4a\x10" + trace_id.to_bytes(16) if trace_id else b"",
             b"\x52\x08" + span_id.to_bytes(8) if span_id else b"",
-            _before_body(level, ids.trace_flags, len(body)),
+            _before_body(entry.level, ids.trace_flags, len(body)),
             body,
         )
     )
@@ -114,7 +113,8 @@ def _plain(span: Any) -> bytes | None:
     if (
         span.status.status_code is not StatusCode.UNSET
         or len(ids.trace_state)
-        or (span.events or span.links)
+        # The public `events` and `links` take a lock and make two copies.
+        or (getattr(span, "_events", True) or getattr(span, "_links", True))
         or (span.dropped_attributes or span.dropped_events or span.dropped_links)
     ):
         return None

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import asyncio
 import copy
 import inspect
 from collections.abc import Iterable, Mapping
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, Literal
 
-from otelmw.core import offered, onion
+from otelmw.core import loops, offered, onion
 from otelmw.core.context import ToolContext
 from otelmw.core.plan import Plan
 from otelmw.core.request import bind
@@ -66,13 +65,20 @@ class Executor:
         batch = self._batch(calls)
         if len(batch) < 2:
             return [self._execute(ctx) for ctx in batch]
-        with ThreadPoolExecutor(min(len(batch), MAX_THREADS), "otelmw-tool") as pool:
-            futures = [pool.submit(bind(self._execute), ctx) for ctx in batch]
-        return _results([future.exception() or future.result() for future in futures])
+        pool = ThreadPoolExecutor(min(len(batch), MAX_THREADS), "otelmw-tool")
+        futures: list[Future[ToolResult]] = []
+        try:
+            futures += (pool.submit(bind(self._execute), ctx) for ctx in batch)
+            return _results([future.exception() or future.result() for future in futures])
+        finally:  # after Ctrl-C, no tool that waits for a thread may start
+            pool.shutdown(wait=False, cancel_futures=True)
+            for ctx, future in zip(batch, futures, strict=False):
+                if future.cancelled():
+                    onion.record(ctx, "cancelled")
 
     async def aexecute_all(self, calls: Iterable[Any] | None) -> list[ToolResult]:
         running = (self._run(ctx, True) for ctx in self._batch(calls))
-        return _results(await asyncio.gather(*running, return_exceptions=True))
+        return _results(await loops.running().gather(running))
 
     def _execute(self, ctx: ToolContext) -> ToolResult:
         return onion.finish_sync(self._run(ctx, False))

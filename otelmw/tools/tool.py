@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import asyncio
 import inspect
 from collections.abc import AsyncGenerator, Callable, Coroutine, Generator
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from otelmw.core import onion
+from otelmw.core import loops, onion
 from otelmw.core.context import Schema, ToolContext
 from otelmw.core.plan import Plan
 from otelmw.core.signals import Invalid
@@ -78,8 +77,9 @@ class Tool:
         return block_on(_finished(value)) if _is_pending(value) else value
 
     async def _call_async(self, ctx: ToolContext) -> Any:
-        value = self._call(ctx) if self._is_async else await asyncio.to_thread(self._blocking, ctx)
-        return await _finished(value)
+        if self._is_async:
+            return await _finished(self._call(ctx))
+        return await _finished(await loops.running().to_thread(self._blocking, ctx))
 
     def _blocking(self, ctx: ToolContext) -> Any:
         try:

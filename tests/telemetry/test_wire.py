@@ -2,6 +2,7 @@
 
 import importlib
 import logging
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import HealthCheck, Phase, given, settings
@@ -21,7 +22,6 @@ from opentelemetry.trace import (
 )
 
 from otelmw.telemetry import audit_export, otlp, wire
-from otelmw.telemetry.audit import Entry
 from otelmw.telemetry.otlp import FastExporter
 from tests.support.otlp_receiver import PROTOCOLS, OtlpReceiver
 
@@ -53,11 +53,11 @@ SPANS = st.tuples(
     st.sampled_from([None] * 6 + ["event", "link", "ok", "error"]),
 )
 ENTRIES = st.builds(
-    Entry,
-    st.integers(10**18, 3 * 10**18),
-    st.sampled_from([logging.INFO, logging.WARNING]),
-    TEXT,
-    IDS | st.sampled_from([SpanContext(0, 0, False), SpanContext(1, 1, False)]),
+    SimpleNamespace,
+    nanoseconds=st.integers(10**18, 3 * 10**18),
+    level=st.sampled_from([logging.INFO, logging.WARNING]),
+    line=TEXT.map(lambda text: text.encode),
+    ids=IDS | st.sampled_from([SpanContext(0, 0, False), SpanContext(1, 1, False)]),
 )
 
 

@@ -85,7 +85,7 @@ class _Call(ModelCall):
     async def relay(self) -> AsyncIterator[StreamedResponse]:
         if self.run is not None:
             self.refuse_gaps(self.run.release_gaps(self.ctx.name))
-        async with aclosing(self.astream(self._read)) as events:
+        async with aclosing(self.astream(self._read, one_task=True)) as events:
             # Until its first event, the call may be repeated or answered by middleware.
             first = await anext(events, None)
             if self._live is not None and self.is_released:
