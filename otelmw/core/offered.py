@@ -111,7 +111,7 @@ def _will_see(policy: Middleware, tool: str, ctx: ModelContext) -> bool:
     if any(tool in part.tools and policy in part.own for part in ctx._engine.plan.parts):
         return True
     above = ctx.parent and ctx.parent._engine
-    if above and above.is_run and above.adapter and ("tool", tool) in above.plan.known_names:
+    if above and above.is_run and above.adapter and above.plan.knows("tool", tool):
         return True  # the host itself offers its agent's tools, as when it compacts a history
     around = in_force()
     everywhere = [*(around.middleware if around else ()), *ctx._engine.request.middleware]

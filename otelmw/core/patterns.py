@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import re
 import warnings
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from difflib import SequenceMatcher
 from fnmatch import fnmatchcase
@@ -67,8 +67,9 @@ def review(plan: Plan, names: Names, *, warn: bool = True) -> None:
 
 @functools.lru_cache(maxsize=256)
 def _review(plan: Plan, names: Names, warn: bool, middleware_count: int) -> None:
-    for idle in idle_patterns(plan.middleware, names | plan.known_names):
-        if idle.meant is None or idle.meant not in names:
+    for idle in idle_patterns(plan.middleware, names):
+        # The known names come last, since there may be a great many.
+        if idle.meant is None or plan.knows_a_match(_kinds(idle.policy, idle.option), idle.pattern):
             continue
         if idle.is_slip and not plan.accepts(*idle.meant):
             error = PatternError(idle.advice)
@@ -98,11 +99,15 @@ def idle_patterns(middleware: Iterable[Middleware], names: Names) -> Iterator[Id
     """Each pattern that matches none of `names`."""
     for policy in middleware:
         for option in policy.name_options():
-            kinds = ("parameter",) if option.names_parameters else policy.layers
+            kinds = _kinds(policy, option)
             subjects = [each for each in names if each[0] in kinds]
             for pattern in option.patterns:
                 if not any(fnmatchcase(name, pattern) for _, name in subjects):
                     yield _diagnosed(policy, option, pattern, subjects, names)
+
+
+def _kinds(policy: Middleware, option: NameOption) -> Collection[str]:
+    return ("parameter",) if option.names_parameters else policy.layers
 
 
 def _diagnosed(
@@ -164,8 +169,7 @@ class _Misspelt(Middleware):
 
     async def process(self, ctx: Context, call_next: CallNext) -> None:
         idle, plan = self._idle, ctx._engine.plan
-        others = (name for layer, name in plan.known_names if layer in idle.policy.layers)
-        is_meant = any(fnmatchcase(name, idle.pattern) for name in others)
+        is_meant = plan.knows_a_match(idle.policy.layers, idle.pattern)
         if not is_meant and not plan.accepts(ctx.layer, ctx.name):
             raise Denied("unguarded", idle.advice)
         await call_next()

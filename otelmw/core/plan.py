@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Collection, Hashable, Iterable
+from fnmatch import fnmatchcase
 from typing import TYPE_CHECKING, Any, Protocol, Self
 
 from otelmw.core.chain import Chain
@@ -107,9 +108,12 @@ class Plan:
             return self.parts[0].own
         return [member for part in self.parts for member in part.own]
 
-    @property
-    def known_names(self) -> set[tuple[str, str]]:
-        return set().union(*(part.names for part in self.parts))
+    def knows(self, kind: str, name: str) -> bool:
+        return any((kind, name) in part.names for part in self.parts)
+
+    def knows_a_match(self, kinds: Collection[str], pattern: str) -> bool:
+        names = (each for part in self.parts for each in part.names.copy())
+        return any(kind in kinds and fnmatchcase(name, pattern) for kind, name in names)
 
     def note_names(self, names: Iterable[tuple[str, str]]) -> None:
         if len(noted := self.parts[-1].names) < _MAX_NAMES:

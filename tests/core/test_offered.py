@@ -88,3 +88,17 @@ async def test_a_framework_with_no_adapter_is_refused_inside_a_guarded_call(chat
     with pytest.raises(otelmw.Denied, match="close_books"):
         await finance()
     assert not chat.server.requests
+
+
+def test_decorating_a_tool_does_not_read_the_names_of_those_before_it(seen):
+    class Unread(set):
+        def __iter__(self):
+            raise AssertionError("so each tool would cost more than the last")
+
+        copy = __iter__
+
+    pipeline = seen.pipeline(Authorize(roles={"clerk": ["get_*"]}))
+    pipeline._plan.names = Unread()
+    for name in ("get_invoice", "delete_invoice"):
+        pipeline.tool(lambda: None, name=name)
+    assert len(pipeline._plan.names) == 2
