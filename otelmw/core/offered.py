@@ -6,9 +6,9 @@ The application, or a framework with no adapter, would run such a tool past ever
 from __future__ import annotations
 
 import warnings
+import weakref
 from collections.abc import Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any
-from weakref import WeakKeyDictionary
 
 from otelmw.core.locks import shared_lock
 from otelmw.core.middleware import Middleware
@@ -29,21 +29,27 @@ _MAX_SHOWN = 10
 _HOLDERS = ("function", "custom", "toolSpec")
 _GROUPS = ("function_declarations", "tools")
 
-#: By a tool's name, the executors, decorators and clients that run it, each with its own plan.
-_runners: dict[str, WeakKeyDictionary[object, Plan | None]] = {}
+#: By a tool's name, the executors, decorators and clients that run it: the plan of each, by its ID.
+_runners: dict[str, dict[int, Plan | None]] = {}
 
 
 def note_guarded(runner: object, plan: Plan | None, names: Iterable[str]) -> None:
     """Note tools that come under `plan`, and while `runner` lives, under whatever is in force."""
     with shared_lock:
-        if len(_runners) >= _MAX_TOOLS:
-            for name in [name for name, runners in _runners.items() if not runners]:
-                del _runners[name]
         for name in names:
-            _runners.setdefault(name, WeakKeyDictionary())[runner] = plan
+            if id(runner) not in (runners := _runners.get(name, {})):
+                weakref.finalize(runner, _forget, id(runner), name).atexit = False
+            runners[id(runner)], _runners[name] = plan, runners
             for part in plan.parts if plan else ():
                 if len(part.tools) < _MAX_TOOLS:
                     part.tools.add(name)
+
+
+def _forget(runner: int, name: str) -> None:
+    with shared_lock:
+        (runners := _runners.get(name, {})).pop(runner, None)
+        if not runners:
+            _runners.pop(name, None)
 
 
 def tool_names(tools: object) -> Iterator[str]:
@@ -116,7 +122,7 @@ def _will_see(policy: Middleware, tool: str, ctx: ModelContext) -> bool:
     around = in_force()
     everywhere = [*(around.middleware if around else ()), *ctx._engine.request.middleware]
     with shared_lock:
-        plans = list(_runners[tool].values()) if tool in _runners else []
+        plans = list(_runners.get(tool, {}).values())
     return any(policy in everywhere or (plan and policy in plan.middleware) for plan in plans)
 
 

@@ -6,6 +6,7 @@ import gc
 import pytest
 
 import otelmw
+from otelmw.core import offered
 from otelmw.policies import Authorize, Budget, Redact, Timeout
 from tests.support.clients import api, chat, is_async, server
 
@@ -102,3 +103,11 @@ def test_decorating_a_tool_does_not_read_the_names_of_those_before_it(seen):
     for name in ("get_invoice", "delete_invoice"):
         pipeline.tool(lambda: None, name=name)
     assert len(pipeline._plan.names) == 2
+
+
+def test_nothing_is_kept_of_a_tool_that_is_gone(seen):
+    tool = seen.pipeline().tool(lambda: None, name="short_lived")
+    assert "short_lived" in offered._runners
+    del tool
+    gc.collect()
+    assert "short_lived" not in offered._runners
