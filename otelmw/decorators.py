@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
+import sys
 import types
 from collections.abc import Awaitable, Callable
 from typing import Any
@@ -220,6 +221,19 @@ class _GeneratorFunction:
 
     def __get__(self, instance: object, owner: object = None) -> Any:
         return self if instance is None else types.MethodType(self, instance)
+
+    def __reduce__(self) -> Any:
+        """As a function is pickled: by name, unless cloudpickle may have to send its code."""
+        name = vars(self).get("__qualname__", "<locals>")
+        may_be_sent = any(module.endswith("cloudpickle") for module in list(sys.modules))
+        if "<locals>" not in name and not (self.__module__ == "__main__" and may_be_sent):
+            return name
+        return _GeneratorFunction, (self._function, self._open), vars(self)
+
+    def __deepcopy__(self, memo: object = None) -> _GeneratorFunction:
+        return self
+
+    __copy__ = __deepcopy__
 
     def __getattr__(self, name: str) -> Any:
         if name not in ("__code__", "__defaults__", "__kwdefaults__", "__globals__"):

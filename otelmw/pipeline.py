@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import os
+from collections import deque
 from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any, Self, TypeVar, overload
-from weakref import WeakSet
+from weakref import WeakSet, WeakValueDictionary
 
 from otelmw import decorators, threads
 from otelmw.adapters.base import coverage, hosts
 from otelmw.adapters.base.control_flow import control_flow
 from otelmw.core import offered, patterns, scope
+from otelmw.core.locks import shared_lock
 from otelmw.core.middleware import Middleware, MiddlewareLike, as_middleware
 from otelmw.core.plan import Plan
 from otelmw.cost.prices import Price
@@ -56,16 +58,33 @@ class Pipeline:
         if type(max_names) is not int or max_names < 1:
             raise ValueError(f"max_names must be a whole number above 0, not {max_names!r}")
         checked = [as_middleware(each) for each in middleware]
-        pricing = Pricing(prices, tool_costs)
-        self._recorder = Recorder(Audit(audit_arguments), meter_provider, max_names)
+        pricing, audit = Pricing(prices, tool_costs), Audit(audit_arguments)
+        self._recorder = Recorder(audit, meter_provider, max_names)
         self._recorder.connect(tracer_provider, registry)
         self._plan = Plan(self._recorder, pricing, control_flow, capture_content)
         self._plan.own += checked
+        self._plan.pipeline = self
+        #: What a copy in another process is made of. It reports to that process's telemetry.
+        self._settings: dict[str, Any] = {
+            "capture_content": capture_content,
+            "audit_arguments": audit.arguments,
+            "max_names": max_names,
+        }
+        self._key = os.urandom(16)
         self._decorated: WeakSet[Callable[..., Any]] = WeakSet()
         #: What was wrapped before the first call, which `use` must check again.
         self._adopted: list[tuple[Plan, list[coverage.Seam]]] = []
         threads.install()
         hosts.install()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """In one process all copies are one pipeline, so that to copy never resets a limit."""
+        plan, key = self._plan, (self._key, len(self._plan.own))
+        _by_key[key] = self
+        return _restored, (key, plan.own, self._settings, plan.pricing, plan.names, plan.tools)
+
+    def __deepcopy__(self, memo: object) -> Self:
+        return self
 
     @classmethod
     def from_file(
@@ -256,6 +275,29 @@ class Pipeline:
         if isinstance(function, str):
             raise TypeError(f"pass {function!r} by keyword, as in name={function!r}")
         return decorate if function is None else decorate(function)
+
+
+_by_key: WeakValueDictionary[object, Pipeline] = WeakValueDictionary()
+#: Those from other processes are kept, or their limits would start again with each task.
+_received: deque[Pipeline] = deque(maxlen=1024)
+
+
+def _restored(
+    key: tuple[bytes, int],
+    middleware: list[Middleware],
+    settings: dict[str, Any],
+    pricing: Pricing,
+    names: set[tuple[str, str]],
+    tools: set[str],
+) -> Pipeline:
+    with shared_lock:
+        if (pipeline := _by_key.get(key)) is None:
+            pipeline = _by_key[key] = Pipeline(*middleware, **settings)
+            pipeline._key, pipeline._plan.pricing = key[0], pricing
+            _received.append(pipeline)
+    pipeline._plan.note_names(names)
+    pipeline._plan.tools |= tools
+    return pipeline
 
 
 def instrument(pipeline: Pipeline, *, unguarded: Gaps = ()) -> None:

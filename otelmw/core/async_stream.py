@@ -17,7 +17,7 @@ from otelmw.core import loops, onion
 from otelmw.core.aborts import running_task
 from otelmw.core.context import Context
 from otelmw.core.rewriting import Rewriting
-from otelmw.core.stream_base import USAGE_SECONDS, StreamBase
+from otelmw.core.stream_base import USAGE_SECONDS, StreamBase, live_streams
 from otelmw.core.waiting import PARKED, inside, park
 
 C = TypeVar("C", bound=Context)
@@ -127,7 +127,7 @@ class _AsyncDriver(StreamBase):
         while self.onion is not None:
             ending: BaseException | None = None
             try:
-                if not (self._is_left or self._answered):
+                if not self._is_left and self._answered is None:
                     self._wake_up = self._loop.event()
                     await self._wake_up.wait()
                 elif self._is_left and self.own is not None and self.reads_in_own_task:
@@ -228,6 +228,15 @@ class _AsyncDriver(StreamBase):
             if engine.tree.abort is not None:
                 raise engine.tree.abort
         raise CancelledError
+
+
+async def finish_dropped(native: object) -> None:
+    """Wait for the dropped streams of a host's object, which it may take to be still running."""
+    for driver in live_streams.copy():
+        is_dropped = isinstance(driver, _AsyncDriver) and driver.closed
+        own = getattr(driver, "own", None) if is_dropped and driver.ctx.native is native else None
+        if own is not None and own.is_on_this_loop():
+            await own.wait()
 
 
 class AsyncStream(AsyncGenerator[Any, Any]):

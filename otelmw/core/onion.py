@@ -174,8 +174,14 @@ def _follow_model(ctx: Any, entered: int) -> None:
     ctx.name, recorded = model, rewrapped.outermost(ctx)
     engine.chain = engine.chain.continued(entered, _route(ctx, engine)[0].members)
     recorded.name = model
-    recorded._engine.probe = _route(recorded, recorded._engine)[1]
-    recorded._engine.probe.take_over(recorded)
+    rename(recorded)
+
+
+def rename(ctx: Context) -> None:
+    """Record a call that is under way by the name that it now has."""
+    if ctx._engine.outer is None:
+        ctx._engine.probe = _route(ctx, ctx._engine)[1]
+        ctx._engine.probe.take_over(ctx)
 
 
 async def _enter(ctx: Context, index: int, operation: Operation, awaited: bool) -> None:

@@ -91,6 +91,7 @@ class Plan:
         self.unguarded = Globs(unguarded, "unguarded")
         self.routes: dict[Hashable, tuple[Chain, Probe]] = {}
         # The rest is used only on a pipeline's own plan.
+        self.pipeline: object = None
         self.own: list[Middleware] = []
         #: No middleware can be added after the first call.
         self.sealed = False
@@ -101,6 +102,12 @@ class Plan:
 
     def __deepcopy__(self, memo: object) -> Plan:
         return self  # hosts copy agents and tools, and the copies must stay guarded
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        if self.parts[0] is self:
+            return getattr, (self.pipeline, "_plan")
+        recording = next(part for part in self.parts if part.observer is self.observer)
+        return _recorded_by, (recording, self.parts, frozenset(self.unguarded.patterns))
 
     @property
     def middleware(self) -> list[Middleware]:
@@ -168,6 +175,10 @@ def joined(outer: Plan, inner: Plan, observer: Observer | None = None) -> Plan:
     parts = tuple(dict.fromkeys(outer.parts + inner.parts))
     patterns = frozenset(outer.unguarded.patterns + inner.unguarded.patterns)
     return _combined(parts, observer or inner.observer, patterns)
+
+
+def _recorded_by(recording: Plan, parts: tuple[Plan, ...], unguarded: frozenset[str]) -> Plan:
+    return _combined(parts, recording.observer, unguarded)
 
 
 @functools.lru_cache(maxsize=256)

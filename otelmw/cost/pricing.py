@@ -46,6 +46,10 @@ class Pricing:
         #: The model that last answered for a name at a server, or `_STATES_COST`.
         self._served: dict[tuple[object, str], str] = {}
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        declared = {"_declared": self._declared, "_prices_tools": self._prices_tools}
+        return Pricing, (self._prices, self._tool_costs), declared
+
     def merged(self, inner: Pricing) -> Pricing:
         """Both sets of prices. The outer pipeline's win, since its budgets reserved by them."""
         tool_costs = self._tool_costs | inner._tool_costs | self._tool_costs

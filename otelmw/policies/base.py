@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 from otelmw.core.context import Context
 from otelmw.core.globs import Globs
 from otelmw.core.middleware import CallNext, Middleware
+from otelmw.core.rebuilt import Rebuilt
 from otelmw.core.signals import LAYERS, Layer, Pause, Refusal, Verdict
 
 C = TypeVar("C", bound=Context)
@@ -18,7 +19,7 @@ TOOLS_AND_MODELS: tuple[Layer, ...] = ("tool", "model")
 _UNREAD = (Iterator, AsyncIterator, Coroutine)
 
 
-class Policy(Middleware):
+class Policy(Rebuilt, Middleware):
     fails_closed = True
     changes_arguments = False
 

@@ -54,6 +54,7 @@ class Audit:
             for tool, names in by_tool.items()
             if names
         ]
+        self.arguments = {tools.patterns[0]: names.patterns for tools, names in self._allowed}
 
     def write(self, ctx: Context) -> None:
         level, destinations = LEVELS[ctx.outcome], trail.destinations

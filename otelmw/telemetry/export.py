@@ -59,7 +59,7 @@ class ExportQueue:
     def __init__(self, exporter: Exporter, batching: Batching, weigh: Weigh) -> None:
         self._weigh = contained("export")(weigh)
         self.delivered = 0
-        #: When the last flush that delivered nothing began and ended.
+        #: When the last flushes in a row that delivered nothing began and ended.
         self.waited_in_vain = 0.0, 0.0
         self._exporter = exporter
         self._batching = batching
@@ -99,7 +99,8 @@ class ExportQueue:
         def finish(deadline: float) -> bool:
             in_time = sent.wait(max(0, deadline - time.monotonic()))
             if not in_time and self.delivered == delivered:
-                self.waited_in_vain = began, time.monotonic()
+                first, ended = self.waited_in_vain
+                self.waited_in_vain = first if began - ended < 1 else began, time.monotonic()
             lost_before, self._lost_at_flush = self._lost_at_flush, self._lost
             return in_time and self._lost == lost_before
 

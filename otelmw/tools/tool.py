@@ -41,6 +41,9 @@ class Tool:
         self.failed = failed
         self._is_async = inspect.iscoroutinefunction(function)
 
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_typing"}
+
     @cached_property
     def _typing(self) -> Typing:
         from otelmw.tools.schema import Typing  # imports pydantic

@@ -6,6 +6,7 @@ import logging
 import threading
 import time
 
+import anyio
 import pytest
 from opentelemetry import trace
 
@@ -285,3 +286,21 @@ def test_a_sync_stream_under_a_deadline_stays_on_one_thread(seen):
         next(stream), next(stream)
     (thread,) = threads
     eventually(lambda: not thread.is_alive())
+
+
+async def test_with_no_middleware_a_stream_is_read_and_closed_in_its_readers_task(seen):
+    tasks = []
+
+    @seen.pipeline().tool
+    async def words():
+        try:
+            with anyio.CancelScope():  # it raises if it is left in another task
+                yield tasks.append(asyncio.current_task())
+        finally:
+            tasks.append(asyncio.current_task())
+
+    stream = words()
+    await anext(stream)
+    await stream.aclose()
+    assert tasks == [asyncio.current_task()] * 2
+    assert seen.outcomes() == [("words", "cancelled")]

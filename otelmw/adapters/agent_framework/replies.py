@@ -30,6 +30,9 @@ class Exchange(Call[Any]):
         """Start one attempt, and return the host's stream or an awaitable of its response."""
         raise NotImplementedError
 
+    async def make_ready(self) -> None:
+        """Before an attempt."""
+
     def read(self, response: Any) -> None:
         """An attempt has given this response."""
 
@@ -67,6 +70,7 @@ class Exchange(Call[Any]):
 
     async def _attempt(self, ctx: object) -> Any:
         self.response = None
+        await self.make_ready()
         with self.attempt():
             self.response = await self.send()
             self.read(self.response)
@@ -74,6 +78,7 @@ class Exchange(Call[Any]):
 
     async def _open(self, ctx: object) -> AsyncIterator[Any]:
         self._held, self.response = [], None
+        await self.make_ready()
         with self.attempt():
             source = self.send()
             if not isinstance(source, af.ResponseStream):

@@ -8,6 +8,7 @@ import agent_framework as af
 from otelmw.adapters.agent_framework import wrapping
 from otelmw.adapters.agent_framework.replies import Escape, Exchange
 from otelmw.adapters.base import PAUSED, Ending, Plan, RunCall, answered
+from otelmw.core.async_stream import finish_dropped
 
 _SHOWN = ("session", "tools", "options", "client_kwargs", "function_invocation_kwargs")
 
@@ -82,6 +83,9 @@ class _WorkflowRun(Exchange, RunCall):
         super().__init__(plan, workflow, name, message, options, native=workflow)
         self._run = run
         self.check(workflow, wrapping.seams)
+
+    async def make_ready(self) -> None:
+        await finish_dropped(self.subject)
 
     def send(self) -> Any:
         return self._run(self.ctx.messages, stream=self.ctx.streaming, **self.ctx.options)

@@ -123,6 +123,14 @@ class Call(Generic[C]):
         if not self._engine.is_exempt:
             self.refuse_gaps([replace(gap, concerns_all=True)], self.applying())
 
+    def end_with(self, error: BaseException, outcome: Outcome, reason: str) -> None:
+        """Give an exception that is about to be raised another outcome than it would have."""
+        self.ctx.outcome, self.ctx.reason, self.ctx.error = outcome, reason, error
+
+    def runs_in(self, task: Any) -> None:
+        """Say which task an abort must cancel, if not the one that started the call."""
+        self._engine.tree.tasks[self.ctx] = task
+
     def pass_up(self, signal: Signal) -> None:
         """Leave a signal with the call around this one, as the host swallows it on the way."""
         if self.ctx.parent is not None and (outer := self.ctx.parent._engine.adapter):

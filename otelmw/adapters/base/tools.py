@@ -8,7 +8,8 @@ from otelmw.adapters.base.calls import Call
 from otelmw.core import onion
 from otelmw.core.context import SchemaSource, ToolContext
 from otelmw.core.plan import Plan
-from otelmw.core.signals import Invalid, Outcome, Verdict
+from otelmw.core.signals import Invalid, Verdict
+from otelmw.core.text import shown_name
 from otelmw.tools.calls import requested_call, unknown_call
 from otelmw.tools.result import ToolResult
 
@@ -23,6 +24,8 @@ class _TurnedDown(Invalid):
 
 class ToolCall(Call[ToolContext]):
     """`arguments` is JSON text or a mapping. `function` is what will run, or the tool itself."""
+
+    _is_unconfirmed = False
 
     def __init__(
         self,
@@ -75,6 +78,16 @@ class ToolCall(Call[ToolContext]):
         if unknown.name != self.ctx.name:
             self.ctx.name, self._engine.latched = unknown.name, unknown._engine.latched
 
+    def mark_unconfirmed(self) -> None:
+        """Only the call itself will tell whether the tool exists. Until then it is unknown."""
+        self.ctx.name, self._engine.known = shown_name(self.ctx.name), False
+        self._is_unconfirmed = True
+
+    def confirm(self, name: str) -> None:
+        if self._is_unconfirmed:
+            self.ctx.name, self._engine.known = name, True
+            onion.rename(self.ctx)
+
     def refuse(self, error: Exception) -> None:
         """The call will end with `error`, before any middleware."""
         self._engine.latched = error
@@ -93,10 +106,6 @@ class ToolCall(Call[ToolContext]):
         """Have the host report arguments that cannot be parsed as it does unwrapped."""
         if isinstance(refusal := self._engine.latched, Invalid):
             self.refuse(self.turned_down(error(refusal.message), refusal.reason))
-
-    def end_with(self, error: BaseException, outcome: Outcome, reason: str) -> None:
-        """Give an exception that is about to be raised another outcome than it would have."""
-        self.ctx.outcome, self.ctx.reason, self.ctx.error = outcome, reason, error
 
     def mark_failed(self) -> None:
         """The tool has returned a value that says it failed."""

@@ -17,6 +17,7 @@ def _is_twin(name: str, ctx: Context | None) -> bool:
 
 ENTRY_POINTS = (
     EntryPoint("fastmcp.server.server:FastMCP.call_tool", ".servers:serve", "tool"),
+    EntryPoint("fastmcp.server.server:FastMCP.get_tool", ".servers:get_tool"),
     EntryPoint("fastmcp.client.client:Client.call_tool_mcp", "..mcp.clients:call_tool", "tool"),
     EntryPoint("fastmcp.client.client:Client.session", "..mcp.clients:session_of"),
 )

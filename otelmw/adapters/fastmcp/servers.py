@@ -14,7 +14,8 @@ from fastmcp.server.middleware.caching import ResponseCachingMiddleware
 from fastmcp.server.providers.addressing import parse_hashed_backend_name
 from fastmcp.server.providers.fastmcp_provider import FastMCPProviderTool
 from fastmcp.server.providers.proxy import ProxyTool
-from fastmcp.tools.base import InputRequiredToolResult, RawStructuredToolResult, ToolResult
+from fastmcp.tools import base as results
+from fastmcp.tools.base import InputRequiredToolResult, ToolResult
 from fastmcp.tools.tool_transform import TransformedTool
 from fastmcp.utilities.versions import VersionSpec
 from mcp_types import CallToolResult, InputRequiredResult
@@ -28,6 +29,7 @@ _CACHED = "ResponseCachingMiddleware answers repeated calls before any policy"
 _AS_TASK = "a background task runs outside the call"
 #: Filled once the call that the server's own middleware has been given reaches the pipeline.
 _reached: ContextVar[list[str]] = ContextVar("otelmw.fastmcp.reached")
+_found: ContextVar[list[Any] | None] = ContextVar("otelmw.fastmcp.found", default=None)
 
 
 async def serve(
@@ -51,13 +53,20 @@ async def serve(
     if plan_of(server) is None:
         return await send(arguments)
     if not options.get("run_middleware", True):
-        _reached.get([]).append(name)
-        return await (await open_call()).run(send)
+        reached = _reached.get([name])
+        # Past its own middleware, the server's context is current, so a lookup is as its own.
+        token = _found.set(None if reached else [])
+        reached.append(name)
+        try:
+            call = await open_call()
+            return await call.run(send)
+        finally:
+            _found.reset(token)
     if server._extensions or _caches(server):
         call = await open_call()
         if call.ctx.native and call.refuse_gaps(bypasses(server, call.ctx.native)):
             return await call.run(send)
-    token = _reached.set([])
+    outer = _reached.set([])
     try:
         result = await send(arguments)
     except Exception as error:
@@ -67,7 +76,17 @@ async def serve(
         await record_if_stopped(_ending(result))
         return result
     finally:
-        _reached.reset(token)
+        _reached.reset(outer)
+
+
+async def get_tool(
+    plan: Plan, server: Any, method: Any, /, name: str, version: Any = None, **options: Any
+) -> Any:
+    """A lookup may ask another server, so the one that was made for the call is not repeated."""
+    found = _found.get()
+    if found and found[0][0] == (server, name, version) and not options:
+        return found.pop(0)[1]
+    return await method(name, version=version, **options)
 
 
 def _adopt(result: Any) -> Any:
@@ -76,8 +95,9 @@ def _adopt(result: Any) -> Any:
     if not isinstance(result, CallToolResult):
         return result
     data = result.structured_content
-    kind = ToolResult if isinstance(data, dict | None) else RawStructuredToolResult
-    return kind(result.content, data, result.meta, result.is_error)
+    if isinstance(data, dict | None):
+        return ToolResult(result.content, data, result.meta, result.is_error)
+    return results.RawStructuredToolResult(result.content, data, result.meta, result.is_error)
 
 
 class _ServerCall(ServerCall):
@@ -130,6 +150,8 @@ async def _next_wrapper(tool: Any, names: set[str]) -> object:
 async def _find(server: FastMCP, name: str, version: VersionSpec | None) -> Any:
     """The tool that the server will run, which may be asked for by an alias."""
     tool = await server.get_tool(name, version=version)
+    if (found := _found.get()) == []:
+        found.append(((server, name, version), tool))
     if tool is None and (hashed := parse_hashed_backend_name(name)) is not None:
         return await server.get_tool_by_hash(*hashed, version=version)
     return tool

@@ -87,7 +87,7 @@ def _is_sent_for_a_host(client: object) -> bool:
 
 class _Call(ToolCall):
     def __init__(self, plan: Plan, session: object, name: str, arguments: Any, form: Form) -> None:
-        self._tool, self._form = listed_tools(session).get(name), form
+        self._tool, self._form, self._name = listed_tools(session).get(name), form, name
         self._nothing: Any = None if arguments is None else {}
         schema = self._tool and self._tool.input_schema
         super().__init__(plan, name, arguments, schema=schema, native=session)
@@ -95,11 +95,17 @@ class _Call(ToolCall):
 
     @classmethod
     async def open(cls, plan: Plan, session: Any, name: str, arguments: Any, form: Form) -> _Call:
-        failure = None if name in listed_tools(session) else await _look_for(session, name)
+        call = cls(plan, session, name, arguments, form)
+        if call._tool is not None:
+            return call
+        if not call.applying():  # no policy needs its schema, so the server is not asked
+            call.mark_unconfirmed()
+            return call
+        failure = await _look_for(session, name)
         call = cls(plan, session, name, arguments, form)
         if call._tool is None:  # a server may serve it all the same, so only that turns it down
             call.mark_unlisted()
-        if failure is not None and not call.is_malformed and call.applying():
+        if failure is not None and not call.is_malformed:
             call.refuse(failure)  # without the tool's schema, a policy might not bind
         return call
 
@@ -107,7 +113,7 @@ class _Call(ToolCall):
     def is_sending(cls, session: object, name: str, arguments: object) -> bool:
         """Whether this request is the one that the current call has let through."""
         call, given = cls.current(), (session, name, arguments or {})
-        return call is not None and (call.ctx.native, call.ctx.name, call.ctx.arguments) == given
+        return call is not None and (call.ctx.native, call._name, call.ctx.arguments) == given
 
     def error_result(self, text: str) -> Any:
         return self._form.error(text)
@@ -121,9 +127,11 @@ class _Call(ToolCall):
             except MCPError as error:
                 if self._tool is None and _NO_SUCH_TOOL.search(error.message):
                     raise self.turned_down(error, "unknown_tool") from None
+                self.confirm(self._name)
                 raise
             if self._tool is None and _NO_SUCH_TOOL.search(_error_text(result)):
                 raise self.turned_down(result, "unknown_tool")
+            self.confirm(self._name)
             return exchange.show(result)
 
         refusal = await self.acall(operation)

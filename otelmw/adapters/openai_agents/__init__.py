@@ -32,6 +32,7 @@ PRIVATE_NAMES = {
     "_agent_instance _agent_ref _is_agent_tool": "the agent behind a tool or a handoff",
     "_current_agent _last_processed_response _binding": "where a stored run goes on",
     "_last_agent _current_agent_output_schema": "make a result of middleware's answer",
+    "_cancel_mode _triggered_input_guardrail_result": "tell why a streamed run has stopped",
     "_client": "a model's address",
     "_invoke_tool_impl _invoke __agents_bind_function_tool__": "see a tool's own exception",
     "_function_tool_arguments": "drop arguments that were parsed before middleware changed them",

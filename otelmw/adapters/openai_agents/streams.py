@@ -1,4 +1,7 @@
-"""A streamed run. Like the SDK's own, it starts at once and lasts however its events are read."""
+"""A streamed run under agent middleware.
+
+Like the SDK's own, it starts at once and lasts however its events are read.
+"""
 
 import asyncio
 from collections.abc import AsyncIterator
@@ -10,7 +13,9 @@ from agents.run_config import DEFAULT_MAX_TURNS
 
 from otelmw.adapters.base import CANCELLED, Plan
 from otelmw.adapters.openai_agents import answers
+from otelmw.adapters.openai_agents.observed import ObservedRun
 from otelmw.adapters.openai_agents.runs import Run
+from otelmw.core.request import REQUEST
 
 # `run_streamed` takes these by position too.
 _OPTIONS = (
@@ -22,7 +27,9 @@ _TURN_ENDS = frozenset({"tool_output", "handoff_occured"})
 
 def start(plan: Plan, runner: type, method: Any, /, *args: Any, **options: Any) -> Any:
     options.update(zip(_OPTIONS[: len(args[2:])], args[2:], strict=True))
-    return StreamedRun(plan, runner, method, args[:2], options).handle()
+    middleware = *plan.middleware, *REQUEST.get().middleware
+    kind = StreamedRun if any("agent" in each.layers for each in middleware) else ObservedRun
+    return kind(plan, runner, method, args[:2], options).handle()
 
 
 class StreamedRun(Run):
@@ -176,6 +183,14 @@ class _Handle(sdk.RunResultStreaming):
 
     def stream_events(self) -> AsyncIterator[sdk.StreamEvent]:
         return self._run.read()
+
+    def to_state(self) -> sdk.RunState[Any]:
+        if self._run.result is None and self.final_output is None:
+            # A resumed run skips its input guardrails, and these have not run.
+            if self._run.state is None:
+                raise sdk.UserError("The run has not started, so it cannot be resumed.")
+            return self._run.state
+        return super().to_state()
 
     def cancel(self, mode: str = "immediate") -> None:
         self._run.cancel(mode)

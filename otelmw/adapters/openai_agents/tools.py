@@ -55,7 +55,16 @@ def _sdk_invoker(tool: sdk.FunctionTool) -> object:
 async def _invoke(run: Run, tool: sdk.FunctionTool, body: Invoker, context: Any, text: str) -> Any:
     with run.acting():
         call = _ToolCall(run, tool, body, context, text)
-        return await answer(run, call, call.invoke)
+        try:
+            return await answer(run, call, call.invoke)
+        except _Malformed:
+            pass
+    # The SDK's own error has marks that keep the run's data out of it.
+    return await body(context, "{")
+
+
+class _Malformed(Exception):
+    pass
 
 
 class _ToolCall(ToolCall):
@@ -68,8 +77,10 @@ class _ToolCall(ToolCall):
         schema = functools.partial(schemas.as_accepted, tool)
         function = server or getattr(tool, "__wrapped__", None)
         super().__init__(run.plan, name, text, call_id, schema, function, tool)
-        if self.is_malformed and _sdk_invoker(tool) is not None:
-            self.answer_malformed_with(lambda _: sdk.ModelBehaviorError(self._bad_input))
+        if self.is_malformed and not self.applying():
+            self.show({})  # it is the tool's own to judge
+        elif _sdk_invoker(tool) is not None:
+            self.answer_malformed_with(_Malformed)
 
     def error_result(self, text: str) -> str:
         setattr(self._context, _IS_ERROR_TEXT, True)  # so it need not fit an output schema

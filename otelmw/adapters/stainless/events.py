@@ -39,6 +39,10 @@ class Events:
         if self._arrived:
             self._arrived.pop()
 
+    def replace_last(self, chunk: Any) -> None:
+        if self._arrived:
+            self._arrived[-1] = _event(None, as_json(chunk))
+
     def up_to(self, chunk: Any) -> bytes:
         if self._call.is_running and self._arrived:
             return self.rest()

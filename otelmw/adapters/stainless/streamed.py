@@ -21,7 +21,7 @@ from otelmw.core import onion
 from otelmw.core.async_stream import AsyncStream
 from otelmw.core.statuses import http_status
 from otelmw.core.sync_stream import Stream
-from otelmw.cost.counts import fields
+from otelmw.cost.counts import all_fields, fields
 
 _COMPLAINTS = (400, 403, 404, 405, 406, 412, 415, 417, 422, 501)
 _NAMES_OPTION = re.compile("stream.?options|include.?usage", re.IGNORECASE).search
@@ -33,7 +33,10 @@ class StreamedCall(WholeCall):
     """The pipeline's stream refers to this, so this never keeps what the caller is given."""
 
     _source: Any = None
-    _is_objected = False
+    _is_objected = _is_held = False
+    #: The chunk that ends the reply waits for the usage, which this server sends at once.
+    _waits = False
+    _last: Any = None
     _given: weakref.ref[httpx2.Response] | None = None
 
     def start(self) -> Any:
@@ -55,6 +58,7 @@ class StreamedCall(WholeCall):
         if "json" in source.response.headers.get("content-type", ""):
             source._decoder.decode = self.reader.overhearing(source._decoder.decode)
         self._events.follow(source)
+        self._waits, self._last = "llama.cpp" in source.response.headers.get("server", ""), None
         if not hides_usage:
             return source
         return self._hiding_async(source) if self.is_async else self._hiding(source)
@@ -91,30 +95,55 @@ class StreamedCall(WholeCall):
     def _hiding(self, source: Any) -> Iterator[Any]:
         try:
             for chunk in source._iterator:
-                if getattr(chunk, "choices", None) or not self._takes_usage(chunk):
+                if self._waits or not getattr(chunk, "choices", None):
+                    yield from self._sift(chunk)
+                else:
+                    self._last = chunk
                     yield chunk
         except self.api.error as error:  # some servers object in the stream's first event
+            yield from self._release()
             self._raise_unless_objection(error)
             yield from onion.finish_sync(self._open(self.ctx))
+        yield from self._release()
 
     async def _hiding_async(self, source: Any) -> AsyncIterator[Any]:
         try:
             async with aclosing(source._iterator) as chunks:
                 async for chunk in chunks:
-                    if getattr(chunk, "choices", None) or not self._takes_usage(chunk):
+                    if self._waits or not getattr(chunk, "choices", None):
+                        for each in self._sift(chunk):
+                            yield each
+                    else:
+                        self._last = chunk
                         yield chunk
         except self.api.error as error:
+            for each in self._release():
+                yield each
             self._raise_unless_objection(error)
             async for chunk in await self._open(self.ctx):
                 yield chunk
+        for each in self._release():
+            yield each
 
-    def _takes_usage(self, chunk: Any) -> bool:
-        if fields(chunk).get("usage") is None:
-            return False
+    def _sift(self, chunk: Any) -> list[Any]:
+        """What the caller gets now, of this chunk and of one that has waited."""
+        choices = getattr(chunk, "choices", None)
+        if choices or fields(chunk).get("usage") is None:
+            earlier, self._last = self._release(), chunk
+            self._is_held = self._waits and any(each.finish_reason for each in choices or ())
+            return earlier if self._is_held else [*earlier, chunk]
         self.reader.feed(chunk)
         self._note_answer(0)
         self._events.drop_last()
-        return True
+        # Asked for usage, llama.cpp moves `timings` from its last chunk to the one that is hidden.
+        if self._last is not None and (timings := all_fields(chunk).get("timings")):
+            self._last.timings = timings
+            self._events.replace_last(self._last)
+        return self._release()
+
+    def _release(self) -> list[Any]:
+        was_held, self._is_held = self._is_held, False
+        return [self._last] if was_held else []
 
     async def _hand_over(self, chunks: Stream | AsyncStream) -> Any:
         real = self._source and self._source.response

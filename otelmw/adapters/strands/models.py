@@ -1,7 +1,7 @@
 """The model layer. Strands always streams."""
 
 import functools
-from collections.abc import AsyncGenerator, Callable
+from collections.abc import Callable
 from types import MethodType
 from typing import Any
 
@@ -38,7 +38,8 @@ def _as_chunks(answer: Any) -> Any:
 def structured_output(plan: Plan, model: Any, method: Any, /, *args: Any, **keywords: Any) -> Any:
     keywords.update(zip(("output_model", "prompt", "system_prompt"), args, strict=False))
     output_model, prompt = keywords.pop("output_model"), keywords.pop("prompt")
-    return _Call(plan, model, method, prompt, keywords).structured_output(output_model)
+    call = _Call(plan, model, method, prompt, keywords)
+    return relay(functools.partial(call.structured_output, output_model), _LEAD_SECONDS)
 
 
 async def summarize(plan: Plan, model: Any, method: Any, /, messages: Any, **keywords: Any) -> Any:
@@ -115,16 +116,17 @@ class _Call(ModelCall):
             ctx.mark("cancelled")
         return chunks
 
-    async def structured_output(self, output_model: Any) -> AsyncGenerator[Any, None]:
-        output = await self.acall(functools.partial(self._parse, output_model))
-        yield {
-            "output": output_model.model_validate_json(output) if type(output) is str else output
-        }
+    async def structured_output(self, output_model: Any, emit: Emit) -> list[Any]:
+        output = await self.acall(functools.partial(self._parse, output_model, emit))
+        is_text = type(output) is str
+        return [{"output": output_model.model_validate_json(output) if is_text else output}]
 
-    async def _parse(self, output_model: Any, ctx: ModelContext) -> Any:
+    async def _parse(self, output_model: Any, emit: Emit, ctx: ModelContext) -> Any:
         method, keywords = self._prepare()
         async for event in method(output_model, ctx.messages, **keywords):
             self._note(event.get("event", ()))
+            if "output" not in event and not (self.holds_stream or self.repeats):
+                await emit(event)
         return event["output"]
 
     async def summarize(self, ctx: ModelContext) -> Any:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Collection
 from typing import Any
 
 from otelmw.core.context import Context
+from otelmw.core.rebuilt import Rebuilt
 from otelmw.core.signals import Refusal
 from otelmw.policies.file.errors import unknown
 from otelmw.policies.json_values import JsonCopy, Limits
@@ -27,7 +28,7 @@ _LOOP_VARIABLE = re.compile(r"\.(?:all|exists|exists_one|filter|map)\(\s*(\w+)")
 _IDENTITY_FIELD = re.compile(r"""(?<![\w."'])identity\.(\w+)""")
 
 
-class Condition:
+class Condition(Rebuilt):
     """A rule that allows a call if its expression is true. An error in it refuses the call."""
 
     def __init__(
