@@ -6,7 +6,7 @@ INSTALL := $(DEV)/uv pip install --quiet --compile-bytecode --python $(DEV)/pyth
 # Without cached bytecode, each test process would compile the hosts afresh.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-long lint bench load live dashboards support-table phoenix constraints
+.PHONY: demo test test-long lint matrix host-suites bench load live dashboards support-table phoenix constraints
 
 demo: .venv-demo/installed
 	.venv-demo/bin/otelmw demo
@@ -22,6 +22,12 @@ lint: .venv/installed
 	$(DEV)/ruff format --check .
 	$(DEV)/mypy
 	$(DEV)/lint-imports
+
+matrix: .venv/installed .cache/python314
+	$(DEV)/python -m tests.matrix
+
+host-suites: .venv/installed
+	$(DEV)/python -m tests.host_suites
 
 bench: .venv/installed
 	$(DEV)/python -m benchmarks
@@ -44,6 +50,12 @@ support-table: .venv/installed
 
 constraints: .venv/installed
 	$(DEV)/uv pip compile --quiet --no-header --no-annotate --extra dev pyproject.toml > constraints.txt
+	for each in tests/matrix/oldest-*.in; do \
+		$(DEV)/uv pip compile --quiet --no-header --no-annotate pyproject.toml $$each > $${each%.in}.txt; \
+	done
+
+.cache/python314:
+	micromamba create -y -q -p $(CURDIR)/$@ -c conda-forge python=3.14
 
 .cache/live/llama/bin/llama-server:
 	micromamba create -y -q -p $(CURDIR)/.cache/live/llama -c conda-forge "llama.cpp=9222=cpu*"

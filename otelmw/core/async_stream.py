@@ -36,6 +36,9 @@ class _AsyncDriver(StreamBase):
     _chunk: Any = _NO_CHUNK
     _failure: BaseException | None = None
     _is_asked = _is_stepping = _is_left = False
+    #: A read has ended the source.
+    _is_spent = False
+    _unclosed: Any = None
     _answered: loops.Event | None = None
     _wake_up: loops.Event | None = None
 
@@ -68,6 +71,9 @@ class _AsyncDriver(StreamBase):
         self.closed = True
         self.drop_replay()
         if self.own is None or self.onion is None:
+            source, self._unclosed = self._unclosed, None
+            if source is not None:
+                await source.aclose()
             return
         if self.reads_in_own_task or self._is_left:
             self.leave()
@@ -188,7 +194,11 @@ class _AsyncDriver(StreamBase):
             self.lent = None
             if self.close_source is not None:
                 await self.close_source()
-            if hasattr(source, "aclose") and not getattr(source, "ag_running", False):
+            if not hasattr(source, "aclose") or getattr(source, "ag_running", False):
+                pass
+            elif self._is_spent and not self.reads_in_own_task:
+                self._unclosed = source  # as unwrapped, the read that ends it does not close it
+            else:
                 await source.aclose()  # type: ignore[union-attr]
 
     async def _serve_or_finish(self, source: Any) -> None:
@@ -217,11 +227,13 @@ class _AsyncDriver(StreamBase):
             if self._step is None:
                 await park()
             elif engine.tree.abort is None:
+                self._is_spent = not self.plain
                 try:
                     chunk = await self._step(source)
                 except StopAsyncIteration:
                     self.exhausted = True
                     return
+                self._is_spent = False
                 if engine.tree.abort is None:
                     self.see(chunk)
                     self._step, self._chunk = None, chunk

@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import functools
+import json
 import math
 from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any
+
+from opentelemetry.util import types
 
 from otelmw.core.context import Context, ToolContext
 from otelmw.core.text import exportable
@@ -45,13 +48,19 @@ def capture(ctx: Context) -> None:
             "gen_ai.input.messages": _messages(getattr(ctx, "messages", None), "user"),
             "gen_ai.output.messages": _messages(result, "assistant"),
         }
-    ctx._engine.span.set_attributes(
-        {key: excerpt(value, mask) for key, value in content.items() if value is not None}
-    )
+    shown = {key: excerpt(value, mask) for key, value in content.items() if value is not None}
+    ctx._engine.span.set_attributes({key: _as_attribute(value) for key, value in shown.items()})
     if isinstance(error := ctx.error, Exception):
         message = excerpt(str(error), mask)
         details = {"exception.type": type(error).__name__, "exception.message": message}
         ctx._engine.span.add_event("exception", details)
+
+
+def _as_attribute(value: Any) -> Any:
+    """JSON text, as the conventions ask, where OpenTelemetry is too old for nested values."""
+    if types.AttributeValue == types.AnyValue or not isinstance(value, dict | list):
+        return value
+    return json.dumps(value, ensure_ascii=False)
 
 
 def excerpt(

@@ -51,7 +51,7 @@ def as_tool(host, work):
 
 def another_host(host):
     if host.driver.key.startswith("lang"):
-        driver = importlib.import_module("tests.conformance.drivers.strands").Strands()
+        driver = importlib.import_module("tests.conformance.drivers.adk").Adk()
     else:
         driver = importlib.import_module("tests.conformance.drivers.langchain").CreateAgent()
     return Host(driver, host.mode if host.mode in driver.modes else "async", host.server, host.seen)

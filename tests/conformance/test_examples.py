@@ -8,7 +8,11 @@ import pytest
 
 from tests.support.model_server import ModelServer
 
-EXAMPLES = sorted((Path(__file__).parents[2] / "examples" / "hosts").glob("*.py"))
+EXAMPLES = [
+    path
+    for name in os.environ.get("OTELMW_HOSTS", "*").split(",")
+    for path in sorted((Path(__file__).parents[2] / "examples" / "hosts").glob(f"{name}_agent.py"))
+]
 
 
 @pytest.mark.parametrize("example", EXAMPLES, ids=lambda path: path.stem)

@@ -48,7 +48,6 @@ PRIVATE_NAMES = {
     "_event_queue": "what the agents of one turn share when no run is around them",
     "_defers_response": "marks a tool that ADK never runs",
     "_get_declaration": "a tool's schema",
-    "_sync_runner": "runs a plain function off the event loop",
 }
 SCOPE = "gcp.vertex.agent"
 # The spans of workflows and their nodes go too, since they carry the text of exceptions.

@@ -84,9 +84,8 @@ class _ModelCall(ModelCall):
                 billed = last if last.usage_metadata else billed  # counts are running totals
                 yield last
         if last is not None:
-            usage = billed and gemini_usage(
-                billed.usage_metadata, billed.cache_creation_token_count
-            )
+            written = getattr(billed, "cache_creation_token_count", None)
+            usage = billed and gemini_usage(billed.usage_metadata, written)
             reason = last.finish_reason and last.finish_reason.lower()
             self.received(usage, None, last.model_version, reason)
             if last.error_code and not (last.content and last.content.parts):

@@ -1,13 +1,14 @@
 """The tool layer. It sits on the tool itself, inside ADK's callbacks and its confirmation."""
 
-from contextlib import AbstractContextManager, nullcontext
-from functools import partial
+import asyncio
+import copy
+import inspect
+from functools import partial, wraps
 from typing import Any
 
 from google.adk.code_executors.code_execution_utils import CodeExecutionResult
 from google.adk.tools.base_tool import BaseTool
 from google.adk.tools.function_tool import FunctionTool
-from google.adk.utils._sync_runner import use_executor_for_sync_callables
 
 from otelmw.adapters import base
 from otelmw.adapters.adk import wrapping
@@ -16,7 +17,6 @@ from otelmw.adapters.base import Plan, ToolCall, ToolContext
 
 #: On a call's context, until a tool takes the call: the tool, and the model's arguments.
 _CALL = "_otelmw_call"
-_ON_THE_LOOP = nullcontext()
 # ADK's own ways for a model to give its answer, and to hand over, are not a policy's business.
 _ANSWERS = frozenset({"SetModelResponseTool", "FinishTaskTool"})
 _HANDOFF = "TransferToAgentTool"
@@ -72,8 +72,9 @@ class _ToolCall(ToolCall):
         return {"error": text}
 
     async def invoke(self, method: Any, ctx: ToolContext) -> Any:
-        with self._off_the_loop(ctx):
-            result = await method(args=ctx.arguments, tool_context=ctx.native)
+        if self._is_function and ctx.deadline != (ctx.parent and ctx.parent.deadline):
+            method = _off_the_loop(method)
+        result = await method(args=ctx.arguments, tool_context=ctx.native)
         if self.waits():
             ctx.mark("paused")
         elif error := _error_in(result):
@@ -87,11 +88,20 @@ class _ToolCall(ToolCall):
         is_unconfirmed = call_id in actions.requested_tool_confirmations
         return is_unconfirmed or call_id in actions.requested_auth_configs
 
-    def _off_the_loop(self, ctx: ToolContext) -> AbstractContextManager[None]:
-        """ADK calls a plain function on the event loop, where the call's timeout could not fire."""
-        if ctx.deadline == (ctx.parent and ctx.parent.deadline) or not self._is_function:
-            return _ON_THE_LOOP
-        return use_executor_for_sync_callables(None)  # type: ignore[arg-type]  # the loop's own
+
+def _off_the_loop(method: Any) -> Any:
+    """ADK calls a plain function on the event loop, where the call's timeout could not fire."""
+    tool, function = copy.copy(method.__self__), method.__self__.func
+    if inspect.iscoroutinefunction(function):
+        return method
+
+    @wraps(function)
+    async def on_a_thread(*args: Any, **kwargs: Any) -> Any:
+        result = await asyncio.to_thread(function, *args, **kwargs)
+        return await result if inspect.isawaitable(result) else result
+
+    tool.func = on_a_thread
+    return partial(method.__func__, tool)
 
 
 def _error_in(result: object) -> object:

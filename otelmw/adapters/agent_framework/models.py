@@ -56,4 +56,5 @@ class _ModelCall(Exchange, ModelCall):
 
 
 def _is_local_call(content: af.Content) -> bool:
-    return content.type == "function_call" and not (content.informational_only or content.hosted)
+    is_remote = content.informational_only or getattr(content, "hosted", False)
+    return content.type == "function_call" and not is_remote

@@ -61,7 +61,8 @@ def supports(target: object) -> bool:
 
 
 def wrap(client: Any, plan: Plan, *, provider: str | None = None) -> Any:
-    client._set_open_telemetry(False)
+    if hasattr(client, "_set_open_telemetry"):  # older releases make no spans
+        client._set_open_telemetry(False)
     return guard.wrap(client, plan, provider, None)
 
 

@@ -33,7 +33,9 @@ class Host:
     key: str
     package: str
     distribution: str
-    oldest: tuple[int, int]
+    #: The oldest release that passes the conformance suite, and the first that is not vouched for.
+    oldest: str
+    below: str
     wraps: str = ""
     #: Why it cannot be hooked.
     fault: str | None = None
@@ -42,7 +44,7 @@ class Host:
 
     @property
     def versions(self) -> str:
-        return f"{self.distribution}>={self.oldest[0]}.{self.oldest[1]},<{self.oldest[0] + 1}"
+        return f"{self.distribution}>={self.oldest},<{self.below}"
 
     @functools.cached_property
     def declared(self) -> ModuleType:
@@ -81,6 +83,7 @@ class Host:
                 patching.patch(kind, name, wrapper)
 
     def _hook(self, point: EntryPoint, module: ModuleType) -> None:
+        _ = self.installed  # it reads files, which the first call may not do on an event loop
         holder, name = point.target.partition(":")[2].split(".")
         try:
             base = getattr(module, holder)
@@ -96,9 +99,9 @@ class Host:
 
     def _loaded(self) -> dict[EntryPoint, Callable[..., Any]]:
         if self._guards is None:
-            numbers = tuple(map(int, re.findall(r"\d+", f"{self.installed}.0")[:2]))
-            if self.installed and not self.oldest <= numbers < (self.oldest[0] + 1, 0):
-                self._fail(f"it is not a supported version, {self.versions}")
+            found = _numbers(self.installed or self.oldest)
+            if not _numbers(self.oldest) <= found < _numbers(self.below):
+                self._fail("it is not a supported version")
             points = () if self.fault else self.declared.ENTRY_POINTS
             try:
                 self._guards = {point: self._resolved(point) for point in points}
@@ -119,7 +122,7 @@ class Host:
 
     def _fail(self, why: str) -> None:
         what = f"{self.distribution} {self.installed or ''}".strip()
-        self.fault = self.fault or f"{what} cannot be hooked: {why}."
+        self.fault = self.fault or f"{what} cannot be hooked: {why}. What works is {self.versions}."
 
     def _unhooked(
         self, point: EntryPoint, plan: Plan, owner: object, method: Any, /, *args: Any, **kw: Any
@@ -138,18 +141,23 @@ class Host:
         return twins.matches(name, ctx) and bool(self._loaded()) and self.fault is None
 
 
+def _numbers(version: str) -> list[int]:
+    return [int(number) for number in re.findall(r"\d+", version)[:3]]
+
+
+_FLOWS = "an Agent or a Workflow"
 HOSTS = (
-    Host("openai", "openai", "openai", (3, 77), "OpenAI and AzureOpenAI clients"),
-    Host("anthropic", "anthropic", "anthropic", (2, 25), "Anthropic clients"),
-    Host("agent_framework", "agent_framework", "agent-framework-core", (1, 26), "Agent, Workflow"),
-    Host("langchain", "langgraph", "langgraph", (1, 3), "create_agent and other compiled graphs"),
-    Host("langchain_core", "langchain_core", "langchain-core", (1, 9)),
-    Host("pydantic_ai", "pydantic_ai", "pydantic-ai-slim", (2, 85), "an Agent"),
-    Host("openai_agents", "agents", "openai-agents", (0, 30), "Runner, not the Agent"),
-    Host("adk", "google.adk", "google-adk", (2, 17), "a Runner or an agent"),
-    Host("strands", "strands", "strands-agents", (1, 72), "an Agent, Swarm or Graph"),
-    Host("fastmcp", "fastmcp", "fastmcp", (4, 2), "FastMCP servers and clients"),
-    Host("mcp", "mcp", "mcp", (2, 3), "MCPServer, Client and ClientSession"),
+    Host("openai", "openai", "openai", "2.14", "4", "OpenAI and AzureOpenAI clients"),
+    Host("anthropic", "anthropic", "anthropic", "1.11", "3", "Anthropic clients"),
+    Host("agent_framework", "agent_framework", "agent-framework-core", "1.20", "2", _FLOWS),
+    Host("langchain", "langgraph", "langgraph", "1.2.12", "2", "create_agent and other graphs"),
+    Host("langchain_core", "langchain_core", "langchain-core", "1.6.6", "2"),
+    Host("pydantic_ai", "pydantic_ai", "pydantic-ai-slim", "2.54", "3", "an Agent"),
+    Host("openai_agents", "agents", "openai-agents", "0.23.1", "1", "Runner, not the Agent"),
+    Host("adk", "google.adk", "google-adk", "2.11", "3", "a Runner or an agent"),
+    Host("strands", "strands", "strands-agents", "1.72", "2", "an Agent, Swarm or Graph"),
+    Host("fastmcp", "fastmcp", "fastmcp", "4.0.10", "5", "FastMCP servers and clients"),
+    Host("mcp", "mcp", "mcp", "2.1.1", "3", "MCPServer, Client and ClientSession"),
 )
 _WRAPPABLE = [host for host in HOSTS if host.wraps]
 

@@ -17,6 +17,7 @@ from otelmw.core.patterns import PatternError
 from otelmw.core.plan import Plan
 from otelmw.core.scope import CURRENT
 from otelmw.core.signals import Abort, Denied, Invalid, Pause, Signal
+from otelmw.telemetry.faults import contained
 from otelmw.tools.calls import requested_call, unknown_call
 
 
@@ -57,8 +58,14 @@ class RunCall(Call[AgentContext]):
 
     def check(self, target: object, seams: Callable[[Any], Iterable[Seam]]) -> None:
         """Do what `wrap` does, unless `target` was wrapped with all that is in force here."""
-        if own_plan(target) is self.plan or not (self.ctx.parent is None or self.middleware):
+        if own_plan(target) is self.plan:
             return
+        if self.middleware:
+            self._check(target, seams)
+        elif self.ctx.parent is None:  # it then only gives the tools' series their zeros
+            contained("metrics")(self._check)(target, seams)
+
+    def _check(self, target: object, seams: Callable[[Any], Iterable[Seam]]) -> None:
         found = [seam for seam in seams(target) if not seam.on_use]
         try:
             coverage.introduce(self.plan, found)

@@ -9,8 +9,8 @@ from otelmw.adapters.base import EntryPoint
 
 ENTRY_POINTS = (
     *stainless.entry_points("openai:OpenAI", "openai:AsyncOpenAI", copy_on="both"),
-    EntryPoint("openai:AzureOpenAI._configure_realtime_with_api_key", ".wrapping:connect"),
-    EntryPoint("openai:AsyncAzureOpenAI._configure_realtime_with_api_key", ".wrapping:connect"),
+    EntryPoint("openai:AzureOpenAI._configure_realtime", ".wrapping:connect"),
+    EntryPoint("openai:AsyncAzureOpenAI._configure_realtime", ".wrapping:connect"),
 )
-PRIVATE_NAMES = {"_configure_realtime_with_api_key": "the only step before Azure's WebSocket"}
+PRIVATE_NAMES = {"_configure_realtime": "the only step before Azure's WebSocket"}
 TWIN_SPANS = ()

@@ -37,6 +37,5 @@ PRIVATE_NAMES = {
     "_invoke_tool_impl _invoke __agents_bind_function_tool__": "see a tool's own exception",
     "_function_tool_arguments": "drop arguments that were parsed before middleware changed them",
     "_DEFAULT_FAILURE_HANDLED_ATTR": "tell an error text from a result",
-    "_mcp_server_ref": "the server behind a tool",
 }
 TWIN_SPANS = ()

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import AsyncIterator
-from contextlib import aclosing, nullcontext
+from contextlib import nullcontext
 from typing import Any
 
 import agents as sdk
@@ -32,22 +32,36 @@ async def get_response(plan: Plan, model: Any, send: Any, /, *args: Any, **kwarg
     return response
 
 
-async def stream_response(
-    plan: Plan, model: Any, send: Any, /, *args: Any, **kwargs: Any
-) -> AsyncIterator[Any]:
-    run, request = Run.current(), dict(zip(_POSITIONS, args, strict=False), **kwargs)
-    if run is not None and (answer := await run.begin_model_call(request["input"])) is not None:
-        for event in answers.events(answer):
-            yield event
-        return
-    with nullcontext() if run is None else run.acting():
-        call = _ModelCall(plan, run, model, send, request, len(args))
-        chunks = call.astream(call.send)
-    async with aclosing(chunks):
-        async for chunk in chunks:
+class stream_response(AsyncIterator[Any]):
+    """No generator, since the SDK tells a read that fails from the closing that follows it."""
+
+    _chunks: Any = None
+
+    def __init__(self, plan: Plan, model: Any, send: Any, /, *args: Any, **kwargs: Any) -> None:
+        request = dict(zip(_POSITIONS, args, strict=False), **kwargs)
+        self._events = self._read(plan, model, send, request, len(args))
+
+    def __anext__(self) -> Any:
+        return anext(self._events)
+
+    async def aclose(self) -> None:
+        await self._events.aclose()
+        if self._chunks is not None:
+            await self._chunks.aclose()
+
+    async def _read(self, plan: Plan, model: Any, send: Any, request: Any, count: int) -> Any:
+        run = Run.current()
+        if run is not None and (answer := await run.begin_model_call(request["input"])) is not None:
+            for event in answers.events(answer):
+                yield event
+            return
+        with nullcontext() if run is None else run.acting():
+            call = _ModelCall(plan, run, model, send, request, count)
+            self._chunks = call.astream(call.send)
+        async for chunk in self._chunks:
             is_answer = isinstance(chunk, str | sdk.ModelResponse)
             for event in answers.events(chunk) if is_answer else (chunk,):
-                if event.type in _ENDS:
+                if getattr(event, "type", None) in _ENDS:
                     call.finished(event.response.output)
                 yield event
 

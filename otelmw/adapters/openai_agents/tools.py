@@ -72,10 +72,9 @@ class _ToolCall(ToolCall):
         self._tool, self._body, self._context, self._text = tool, body, context, text
         self._started, name = time.monotonic(), tool.qualified_name
         self._bad_input = f"Invalid JSON input for tool {tool.name}"
-        server = tool._mcp_server_ref and tool._mcp_server_ref()
         call_id = getattr(context, "tool_call_id", None) or run.find_call(name, text)
         schema = functools.partial(schemas.as_accepted, tool)
-        function = server or getattr(tool, "__wrapped__", None)
+        function = getattr(tool, "__wrapped__", body)
         super().__init__(run.plan, name, text, call_id, schema, function, tool)
         if self.is_malformed and not self.applying():
             self.show({})  # it is the tool's own to judge

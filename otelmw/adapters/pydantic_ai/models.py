@@ -127,7 +127,8 @@ class _Call(ModelCall):
 
     def _describe(self, response: ModelResponse) -> None:
         used, tier = response.usage, (response.provider_details or {}).get("service_tier")
-        parts = used.cache_read_tokens, used.cache_write_tokens, used.output_reasoning_tokens
+        reasoning = getattr(used, "output_reasoning_tokens", 0)
+        parts = used.cache_read_tokens, used.cache_write_tokens, reasoning
         units = {name: count for name, count in vars(used).items() if count and name in UNITS}
         usage = reported_usage(
             used.input_tokens, used.output_tokens, *parts, service_tier=tier, **units

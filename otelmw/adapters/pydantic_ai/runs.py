@@ -18,8 +18,8 @@ from pydantic_ai import (
     RunContext,
     ToolReturnPart,
     UserPromptNode,
+    _run_context,
 )
-from pydantic_ai._run_context import RUN_STEP_VALUES_VAR
 
 from otelmw.adapters import base
 from otelmw.adapters.base import Ending, Plan, RunCall, Seam
@@ -30,6 +30,8 @@ Handler = Callable[[], Awaitable[AgentRunResult[Any]]]
 
 #: The agent whose `run_stream` is starting.
 _STREAMED: ContextVar[object] = ContextVar("otelmw.pydantic_ai.streamed", default=None)
+#: What the host puts back for each step, in the releases that do so.
+_STEP: ContextVar[Any] = getattr(_run_context, "RUN_STEP_VALUES_VAR", _STREAMED)
 _ENDINGS: dict[str, Ending] = {
     "success": base.answered(is_error=False),
     "denied": base.NOT_APPROVED,
@@ -65,7 +67,7 @@ def run_stream(plan: Plan, agent: Any, method: Any, /, *args: Any, **options: An
                 with placed(call, enclosing), ExitStack() as undo:
                     undo.callback(context.detach, context.attach(trace))
                     # Now the host puts the run's context back for each step of the block.
-                    undo.callback(RUN_STEP_VALUES_VAR.reset, RUN_STEP_VALUES_VAR.set(None))
+                    undo.callback(_STEP.reset, _STEP.set(None))
                     yield result
 
     return guarded(agent)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import re
+import sys
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
@@ -40,6 +41,11 @@ class Settings:
     def of(cls, client: object) -> Settings:
         found: Settings | None = vars(client).get("_otelmw_settings")
         return found or vars(client).setdefault("_otelmw_settings", cls())
+
+
+def http_of(client: Any) -> Any:
+    """`httpx` or `httpx2`, whichever the client stands on."""
+    return sys.modules[type(client.base_url).__module__.partition(".")[0]]
 
 
 def opaque(name: str, *allows: Ability) -> Seam:

@@ -6,11 +6,10 @@ Steps that wait are coroutines, which a sync client steps to their end with no e
 from collections.abc import Callable, Coroutine
 from typing import Any
 
-import httpx2
 import pydantic
 
 from otelmw.adapters.base import ModelCall, ModelContext, Plan, Seam, as_text, own_plan
-from otelmw.adapters.stainless.api import Api, Endpoint, Settings
+from otelmw.adapters.stainless.api import Api, Endpoint, Settings, http_of
 from otelmw.core import onion
 from otelmw.core.reply import Reply
 from otelmw.core.text import model_name
@@ -117,7 +116,7 @@ class WholeCall(ClientCall):
         options = self.options.model_copy(update=changes) if changes else self.options
         return self._request(self.cast_to, options, **self.how)
 
-    async def respond_with(self, response: httpx2.Response) -> Any:
+    async def respond_with(self, response: Any) -> Any:
         """What the client makes of `response`."""
         how = {"stream": False, "stream_cls": None, **self.how}
         made = self.subject._process_response(
@@ -125,17 +124,18 @@ class WholeCall(ClientCall):
         )
         return await self.done(made)
 
-    def response(self, real: Any, content_type: str, **body: Any) -> httpx2.Response:
+    def response(self, real: Any, content_type: str, **body: Any) -> Any:
         """A response with another body. It looks like `real`, unless no request was answered."""
+        http = http_of(self.subject)
         if real is None:
             url = self.subject.base_url.join(self.options.url.lstrip("/"))
-            request = httpx2.Request("POST", url, headers={_RAW_HEADER: self.raw or ""})
+            request = http.Request("POST", url, headers={_RAW_HEADER: self.raw or ""})
             headers = {"content-type": content_type}
-            return httpx2.Response(200, headers=headers, request=request, **body)
+            return http.Response(200, headers=headers, request=request, **body)
         kept = real.headers.copy()
         for name in _BODY_HEADERS:
             kept.pop(name, None)
-        return httpx2.Response(
+        return http.Response(
             real.status_code, headers=kept, request=real.request, extensions=real.extensions, **body
         )
 

@@ -1,10 +1,9 @@
 """The body of a streamed response, for callers that read bytes and not chunks."""
 
+import functools
 from collections.abc import AsyncIterator, Iterator
 from datetime import timedelta
 from typing import Any
-
-import httpx2
 
 from otelmw.adapters.stainless.call import ClientCall, as_json
 from otelmw.cost.counts import fields
@@ -85,10 +84,15 @@ class _Listener:
         return event
 
 
-class Body(httpx2.SyncByteStream, httpx2.AsyncByteStream):
+@functools.cache
+def body_type(http: Any) -> type:
+    return type("Body", (_Body, http.SyncByteStream, http.AsyncByteStream), {})
+
+
+class _Body:
     """Reading it reads the pipeline's stream, and closing it ends the call."""
 
-    def __init__(self, chunks: Any, events: Events, real: httpx2.Response | None) -> None:
+    def __init__(self, chunks: Any, events: Events, real: Any) -> None:
         self._chunks, self._events, self._real = chunks, events, real
 
     @property

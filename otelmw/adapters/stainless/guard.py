@@ -5,10 +5,8 @@ import sys
 from time import monotonic
 from typing import Any
 
-import httpx2
-
 from otelmw.adapters.base import Plan, bind, own_plan
-from otelmw.adapters.stainless.api import UNTYPED, Api, Endpoint, Settings
+from otelmw.adapters.stainless.api import UNTYPED, Api, Endpoint, Settings, http_of
 from otelmw.adapters.stainless.call import ClientCall, OpaqueCall, WholeCall, unroll_generators
 from otelmw.adapters.stainless.streamed import StreamedCall
 from otelmw.core import texts, waiting
@@ -17,6 +15,7 @@ from otelmw.cost.counts import fields
 
 # The deadline must strike first, so that the caller gets `TimedOut` and not the client's error.
 _GRACE_SECONDS = 0.05
+_HTTP = "httpx", "httpx2"
 _ONLY_READ = ("count_tokens", "input_tokens", "moderations", "search")
 _ADMINISTERS = re.compile("organization|projects|tunnels|user_profiles|vaults|webhook").match
 
@@ -46,7 +45,7 @@ def request(
 ) -> Any:
     route = api.route(options.method, options.url)
     if isinstance(route, Endpoint):
-        if isinstance(options.json_data, dict) and cast_to is not httpx2.Response:
+        if isinstance(options.json_data, dict) and getattr(cast_to, "__module__", "") not in _HTTP:
             kind = StreamedCall if how.get("stream") else WholeCall
             return kind(api, plan, client, send, route, cast_to, options, how).start()
         route = UNTYPED
@@ -77,7 +76,7 @@ def before_attempt(plan: Plan, client: Any, prepare: Any, /, options: Any) -> An
             raise waiting.timed_out()
         is_given = options.timeout or options.timeout is None
         timeout = options.timeout if is_given else client.timeout
-        options.timeout = _at_most(timeout, left + _GRACE_SECONDS)
+        options.timeout = _at_most(http_of(client).Timeout, timeout, left + _GRACE_SECONDS)
     return prepare(options)
 
 
@@ -87,8 +86,6 @@ def before_retry(plan: Plan, client: Any, sleep: Any, /, **retry: Any) -> Any:
     return sleep(**retry)
 
 
-def _at_most(timeout: Any, seconds: float) -> httpx2.Timeout:
-    limits = (timeout if hasattr(timeout, "as_dict") else httpx2.Timeout(timeout)).as_dict()
-    return httpx2.Timeout(
-        **{phase: min(limit or seconds, seconds) for phase, limit in limits.items()}
-    )
+def _at_most(kind: Any, timeout: Any, seconds: float) -> Any:
+    limits = (timeout if hasattr(timeout, "as_dict") else kind(timeout)).as_dict()
+    return kind(**{phase: min(limit or seconds, seconds) for phase, limit in limits.items()})

@@ -12,11 +12,10 @@ from contextlib import aclosing
 from time import monotonic
 from typing import Any
 
-import httpx2
-
 from otelmw.adapters.base import ModelContext
+from otelmw.adapters.stainless.api import http_of
 from otelmw.adapters.stainless.call import WholeCall
-from otelmw.adapters.stainless.events import Body, Events
+from otelmw.adapters.stainless.events import Events, body_type
 from otelmw.core import onion
 from otelmw.core.async_stream import AsyncStream
 from otelmw.core.statuses import http_status
@@ -37,7 +36,7 @@ class StreamedCall(WholeCall):
     #: The chunk that ends the reply waits for the usage, which this server sends at once.
     _waits = False
     _last: Any = None
-    _given: weakref.ref[httpx2.Response] | None = None
+    _given: weakref.ref[Any] | None = None
 
     def start(self) -> Any:
         self._events = Events(self, self.api.error, self.endpoint.is_completions)
@@ -147,7 +146,8 @@ class StreamedCall(WholeCall):
 
     async def _hand_over(self, chunks: Stream | AsyncStream) -> Any:
         real = self._source and self._source.response
-        response = self.response(real, "text/event-stream", stream=Body(chunks, self._events, real))
+        body = body_type(http_of(self.subject))(chunks, self._events, real)
+        response = self.response(real, "text/event-stream", stream=body)
         self._given = weakref.ref(response)
         given = await self.respond_with(response) if real is None else copy.copy(self.sent)
         stream = given

@@ -90,10 +90,11 @@ class _ToolCall(ToolCall):
     #: What the latest attempt raised, and the host's own event for that.
     _raised: tuple[Exception, Any] | None = None
     _returned_error = False
+    _closing_error: Exception | None = None
 
     def __init__(self, plan: Plan, context: Any) -> None:
         self.tool = tool = context.tool
-        self._is_decorated = type(tool).stream is DecoratedFunctionTool.stream
+        self._is_decorated = getattr(tool.stream, "__func__", None) is DecoratedFunctionTool.stream
         arguments, call_id = context.tool_use.get("input"), context.tool_use["toolUseId"]
         schema, function = wrapping.schema_of(tool), tool._tool_func if self._is_decorated else tool
         super().__init__(plan, tool.tool_name, arguments, call_id, schema, function, context)
@@ -103,7 +104,16 @@ class _ToolCall(ToolCall):
         function = inspect.unwrap(self.tool._tool_func) if self._is_decorated else None
         if function is not None and not inspect.isasyncgenfunction(function):
             return self._without_progress()
-        return relay(self._with_progress)
+        return self._closing(relay(self._with_progress))
+
+    async def _closing(self, events: AsyncGenerator[Any, None]) -> AsyncGenerator[Any, None]:
+        try:
+            async for event in events:
+                yield event
+        finally:
+            await events.aclose()
+            if self._closing_error is not None:  # the host only logs one that follows the result
+                raise self._closing_error
 
     async def _without_progress(self) -> AsyncGenerator[Any, None]:
         yield await self._call()
@@ -150,6 +160,10 @@ class _ToolCall(ToolCall):
         async with aclosing(self._start()) as events:
             async for last in events:
                 if isinstance(last, ToolResultEvent) or _is_interrupt(last):
+                    try:
+                        await events.aclose()
+                    except Exception as error:  # noqa: BLE001 - raised where the host closes it
+                        self._closing_error = error
                     return last
                 # Progress would show what a middleware that judges the result has yet to pass.
                 if self._emit is not None and not self.holds_stream:
@@ -171,6 +185,8 @@ class _ToolCall(ToolCall):
         return tool.stream(tool_use, context.invocation_state, **keywords)
 
     def _result(self, value: Any) -> ToolResultEvent:
+        if not (self._is_decorated or self.has_middleware):
+            return ToolResultEvent(value)
         event = self._event(value)
         if self._returned_error and self.ctx.outcome == "failed":
             event.tool_result["status"] = "error"  # middleware may have reduced it to text

@@ -58,7 +58,10 @@ class PydanticAI(Driver):
         async with agent.run_stream(turn.prompt, **_options(turn)) as result:
             if not _waits(agent):
                 async for text in result.stream_text(delta=True, debounce_by=None):
-                    yield text
+                    try:
+                        yield text
+                    except GeneratorExit:  # older releases break if it passes through their block
+                        return
             output = await result.get_output()
         if isinstance(_remember(turn, result, output), str) and _waits(agent):
             yield output
