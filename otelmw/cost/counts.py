@@ -74,13 +74,13 @@ def _chat_usage(counts: Fields, body: Fields) -> Usage | None:
     read = write = reasoning = 0
     units = {}
     if details := counts.get("prompt_tokens_details"):
-        details = fields(details)
+        details = all_fields(details)
         read = details.get("cached_tokens") or 0
         write = details.get("cache_write_tokens") or 0
         if audio := details.get("audio_tokens"):
             units["input_audio_tokens"] = audio
     if details := counts.get("completion_tokens_details"):
-        details = fields(details)
+        details = all_fields(details)
         reasoning = details.get("reasoning_tokens") or 0
         if audio := details.get("audio_tokens"):
             units["output_audio_tokens"] = audio

@@ -1,8 +1,8 @@
 """A stock OTLP exporter's transport, with a faster encoder and a look at the collector's answer.
 
 Those exporters have no public way to take a request or to show an answer. This uses `_client` of
-both, `_submit` and `_max_request_size` for HTTP, and `_stub` and `_translate_data` for gRPC. An
-exporter that lacks these is used as it is.
+both, `_submit` and `_max_request_size` for HTTP, and `_stub` and `_translate_data` for gRPC. Older
+ones for HTTP have `_session` and `_export` instead. An exporter that lacks these is used as it is.
 """
 
 import os
@@ -32,6 +32,9 @@ class FastExporter(SpanExporter):
         if hasattr(client, "_submit") and hasattr(exporter, "_max_request_size"):
             client._submit = _then(client._submit, self._read_http)
             self._send = self._post
+        elif hasattr(exporter, "_session") and (post := getattr(exporter, "_export", None)):
+            exporter._export = _then(partial(self._post_instead, post), self._read_requests)
+            self._send = lambda batch, request: self._call([], request)
         elif hasattr(client, "Export") and hasattr(exporter, "_stub"):
             self._listen_to_stub(client)
             exporter._stub = _then(exporter._stub, self._listen_to_stub)  # it may reconnect
@@ -69,6 +72,9 @@ class FastExporter(SpanExporter):
             return None
         return bool(self._exporter._client.export(data).success)
 
+    def _post_instead(self, post: Callable[..., Any], data: bytes, *rest: Any) -> Any:
+        return post(getattr(self._turn, "request", None) or data, *rest)
+
     def _translate(self, stock: Callable[[Any], Any], batch: Any) -> Any:
         request = getattr(self._turn, "request", None)
         return stock(batch) if request is None else type(stock([])).FromString(request)
@@ -84,11 +90,19 @@ class FastExporter(SpanExporter):
         stub.Export = _then(stub.Export, lambda answer: self._read(answer.SerializeToString()))
 
     def _read_http(self, answer: Any) -> None:
-        status = answer.status_code or 0
+        if status := answer.status_code:
+            self._read_reply(status, answer.headers(), answer.content())
+
+    def _read_requests(self, answer: Any) -> None:
+        # It follows a redirect, and all but these two drop the body.
+        dropped = (each for each in answer.history if each.status_code not in (307, 308))
+        self._read_reply(next(dropped, answer).status_code, answer.headers, answer.content)
+
+    def _read_reply(self, status: int, headers: Any, body: bytes) -> None:
         if 300 <= status < 400:
             self._turn.is_refused = True
-        elif 200 <= status < 300 and "protobuf" in answer.headers().get("content-type", ""):
-            self._read(answer.content())
+        elif 200 <= status < 300 and "protobuf" in headers.get("content-type", ""):
+            self._read(body)
 
     def _read(self, body: bytes) -> None:
         answer = ExportTraceServiceResponse.FromString(body)

@@ -57,7 +57,7 @@ class Thrice(otelmw.ModelMiddleware):
 
     async def process(self, ctx, call_next):
         for _ in range(2):
-            with contextlib.suppress(openai.APIError, anthropic.APIError):
+            with contextlib.suppress(Exception):
                 return await call_next()
         await call_next()
 

@@ -7,7 +7,6 @@ import time
 import openai
 import pydantic
 import pytest
-from langchain_openai import ChatOpenAI
 
 import otelmw
 from otelmw.policies import Budget, CircuitBreaker, Redact, Retry
@@ -163,7 +162,9 @@ async def test_a_run_counts_a_stream_that_it_left_open_at_its_last_event(api, se
 
 
 async def test_a_frameworks_stream_left_at_its_last_event(server, seen, is_async):
-    model = ChatOpenAI(model="gpt-4o", base_url=server.url, api_key="test")
+    model = pytest.importorskip("langchain_openai").ChatOpenAI(
+        model="gpt-4o", base_url=server.url, api_key="test"
+    )
     server.script = [say("Paid.", chunk_delay=0.005)]
 
     @seen.pipeline().agent
@@ -183,7 +184,9 @@ def test_structured_output_that_is_cut_short_is_charged_on_langchain(server, see
         status: str
 
     server.script = shaped(finish="length")
-    model = ChatOpenAI(model="gpt-4o", base_url=server.url, api_key="test")
+    model = pytest.importorskip("langchain_openai").ChatOpenAI(
+        model="gpt-4o", base_url=server.url, api_key="test"
+    )
     with pytest.raises(openai.LengthFinishReasonError):
         seen.pipeline().agent(model.with_structured_output(Invoice).invoke, name="finance")("Go.")
     assert ends(seen)[0] == ("failed", "LengthFinishReasonError", pytest.approx(0.00045))

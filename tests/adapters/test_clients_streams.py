@@ -181,7 +181,7 @@ async def test_leaving_early_ends_one_span_and_frees_the_connection(api, seen, p
 async def test_a_lost_connection_fails_the_call(api, seen, pipeline):
     api.server.script = [say(TEN_WORDS, cut_after=3)]
     stream = await api.create(pipeline.wrap(api.client()), stream=True)
-    with pytest.raises((openai.APIConnectionError, anthropic.APIConnectionError)):
+    with pytest.raises(api.lost_connection):
         await read(stream)
     assert (seen.outcomes(), api.busy_connections()) == ([(api.model, "failed")], [])
 

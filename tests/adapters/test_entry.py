@@ -182,7 +182,7 @@ for refused in (otelmw.Pipeline(Redact()).agent(ask), lambda: otelmw.Pipeline().
     ("damage", "cause"),
     [
         ("HOSTS[0].installed = '99.0'", "openai 99.0 cannot be hooked: it is not a supported"),
-        ("del openai.AzureOpenAI._configure_realtime_with_api_key", "it lacks openai:AzureOpenAI"),
+        ("del openai.AzureOpenAI._configure_realtime", "it lacks openai:AzureOpenAI"),
     ],
 )
 def test_a_host_that_cannot_be_hooked_runs_when_observed_and_is_refused_under_a_policy(

@@ -515,7 +515,7 @@ async def test_tools_with_an_invoker_of_their_own(seen, server, agent, guard):
     server.script = call(("narrow", {})), call(("logged", {})), call(("narrow", "{")), say()
     await guard().run(agent(tools=tools), "Go.")
     assert told(server)[0] == '"RunContextWrapper"'
-    assert [end[1] for end in ends(seen)] == ["ok", "failed", "invalid"]
+    assert [end[1] for end in ends(seen)] == ["ok", "failed", "ok"]  # it takes any text
 
 
 async def test_a_refusal_need_not_fit_an_output_schema(server, agent, guard):

@@ -142,10 +142,12 @@ async def test_arguments_are_plain(host):
         await call_next()
 
     views = []
-    host.script(call(("close_books", {"day": "2030-01-31"})), say("Closed."))
+    host.script(*[call(("close_books", {"day": "2030-01-31"})), say("Closed.")] * 2)
+    await host.ask(host.build([close_books]))
+    unwrapped = host.told()
     await host.ask(host.guarded([close_books], look))
     assert views == [{"day": "2030-01-31"}]
-    assert "Closed on 2030-01-31." in host.told()[0]
+    assert host.told() == unwrapped
 
 
 @check("Identity reaches parallel and threaded tools", tool_layer=True, needs="local_tools")

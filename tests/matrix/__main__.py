@@ -4,6 +4,7 @@ If all environments run and pass, the table of versions in docs/hosts.md is writ
 """
 
 import argparse
+import glob
 import os
 import re
 import subprocess
@@ -16,7 +17,10 @@ from otelmw.adapters.base.hosts import HOSTS
 HERE = Path(__file__).parent
 ROOT = HERE.parents[1]
 PAGE = ROOT / "docs" / "hosts.md"
-CLIENTS = sorted(str(path) for path in ROOT.glob("tests/adapters/test_clients*.py"))
+CLIENTS = sorted(glob.glob("tests/adapters/test_clients*.py", root_dir=ROOT))
+_DRIVERS = ["adk", "agent_framework", "fastmcp", "langchain", "mcp", "openai_agents", "pydantic_ai"]
+ADAPTERS = [*CLIENTS, *(f"tests/adapters/test_{each}.py" for each in _DRIVERS)]
+EXPORT = [f"tests/telemetry/test_{each}.py" for each in ("light", "losses", "wire")]
 CORE = [f"tests/{each}" for each in ("core", "cost", "pii", "policies", "telemetry", "tools")]
 _GENERATED = re.compile(r"(?<=<!-- versions -->\n).*(?=<!-- end of versions -->)", re.S)
 
@@ -42,6 +46,9 @@ class Environment:
         _uv("venv", "--quiet", "--allow-existing", "--python", self.python, self.folder)
         _uv("pip", "install", "--quiet", "--compile-bytecode", "-p", python, *self.install)
         options = ["-q", "-rfE", "-n", "auto", "-m", "not long"]
+        if (listed := HERE / f"{self.name}.skip").exists():
+            skipped = re.findall(r"(?m)^tests/\S+", listed.read_text())
+            options += [f"--deselect={test}" for test in skipped]
         command = [python, "-m", "pytest", *options, *self.tests]
         return subprocess.call(command, cwd=ROOT, env=os.environ | self.variables) == 0
 
@@ -60,26 +67,25 @@ def _pinned(name):
 
 
 EVERY = [host.distribution for host in HOSTS]
-_DRIVERS = "adk,agent_framework,fastmcp,langchain,mcp,openai_agents,pydantic_ai"
 OLDEST = [
     Environment(
         "oldest-base",
         _pinned("oldest-base"),
-        [*CLIENTS, "tests/cli/test_demo.py", "tests/telemetry/test_light.py"],
+        [*CLIENTS, "tests/cli/test_demo.py", *EXPORT],
         ["openai", "anthropic", "opentelemetry-sdk"],
     ),
     Environment(
         "oldest-hosts",
         _pinned("oldest-hosts"),
-        ["tests/conformance"],
+        ["tests/conformance", *ADAPTERS],
         [name for name in EVERY if name != "strands-agents"],
-        {"OTELMW_HOSTS": _DRIVERS},
+        {"OTELMW_HOSTS": ",".join(_DRIVERS)},
     ),
 ]
 NEWEST = Environment(
     "newest",
     ["--upgrade", "--editable", ".[dev]"],
-    ["tests/conformance", *CLIENTS],
+    ["tests/conformance", "tests/adapters"],
     [*EVERY, "opentelemetry-sdk"],
 )
 NEWEST_PYTHON = Environment(

@@ -4,10 +4,10 @@ import asyncio
 import gc
 import inspect
 import ssl
+import sys
 from contextlib import asynccontextmanager
 
 import anthropic
-import httpx2
 import openai
 import pytest
 
@@ -25,6 +25,10 @@ class Api:
         self.model = "claude-sonnet-4-6" if endpoint == "messages" else "gpt-4o"
         self.input = "input" if endpoint == "responses" else "messages"
         self.clients = []
+        library = anthropic if endpoint == "messages" else openai
+        #: `httpx` under older releases.
+        self.http = sys.modules[library.DefaultHttpxClient.__base__.__module__.partition(".")[0]]
+        self.lost_connection = library.APIConnectionError, self.http.RemoteProtocolError
 
     def client(self, **options):
         if self.endpoint == "messages":
@@ -32,7 +36,7 @@ class Api:
         else:
             kind = openai.AsyncOpenAI if self.is_async else openai.OpenAI
         url = self.server.root if self.endpoint == "messages" else self.server.url
-        http = httpx2.AsyncClient if self.is_async else httpx2.Client
+        http = self.http.AsyncClient if self.is_async else self.http.Client
         options["http_client"] = http(verify=_NO_CERTIFICATES)
         self.clients.append(kind(base_url=url, api_key="test", **{"max_retries": 0, **options}))
         return self.clients[-1]

@@ -153,7 +153,8 @@ async def _find(server: FastMCP, name: str, version: VersionSpec | None) -> Any:
     if (found := _found.get()) == []:
         found.append(((server, name, version), tool))
     if tool is None and (hashed := parse_hashed_backend_name(name)) is not None:
-        return await server.get_tool_by_hash(*hashed, version=version)
+        chosen: dict[str, Any] = {"version": version} if version else {}  # older releases have none
+        return await server.get_tool_by_hash(*hashed, **chosen)
     return tool
 
 

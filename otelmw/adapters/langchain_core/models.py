@@ -51,7 +51,7 @@ def astream(plan: Plan, model: Any, method: Any, /, *args: Any, **options: Any) 
 
 def events(plan: Plan, model: Any, method: Any, /, *args: Any, **kwargs: Any) -> Any:
     """Have `stream_events` read the guarded stream, even if the model makes events of its own."""
-    source = SimpleNamespace(**{name: getattr(model, name) for name in _EVENT_STEPS})
+    source = SimpleNamespace(**{name: getattr(model, name, None) for name in _EVENT_STEPS})
     return method.__func__(source, *args, **kwargs)
 
 

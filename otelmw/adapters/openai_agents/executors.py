@@ -38,7 +38,7 @@ class _Editor:
 def guard_waiting(state: sdk.RunState[Any]) -> None:
     """The SDK resumes a shell call only on the executor that it was paused on."""
     for call in getattr(state._last_processed_response, "shell_calls", ()):
-        if call._binding.handler is call.shell_tool.executor:
+        if hasattr(call, "_binding") and call._binding.handler is call.shell_tool.executor:
             guard(call.shell_tool)
             call._binding = dataclasses.replace(call._binding, handler=call.shell_tool.executor)
 

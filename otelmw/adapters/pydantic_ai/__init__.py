@@ -18,8 +18,6 @@ ENTRY_POINTS = (
 )
 PRIVATE_NAMES = {
     "_resolve_run_capabilities": "the one step of every run that comes after `override`",
-    "_infer_name": "names an agent after its variable before the run is recorded",
-    "_run_context": "keeps the run's context out of the caller's `run_stream` block",
     "_event_iterator _enforce_request_deadline": "put the pipeline under the host's own stream",
     "_model_name": "sends a call to the model that middleware has chosen",
     "_utils": "strips code fences as the host does",

@@ -56,9 +56,10 @@ class Guarding(AbstractCapability[Any]):
     async def before_tool_validate(
         self, ctx: RunContext[Any], *, call: ToolCallPart, args: Any, **rest: Any
     ) -> Any:
-        if run := runs.Run.enclosing():  # a resumed call was in no reply of this run
-            run.expect(call.tool_call_id, call.tool_name, args, (call.tool_name,))
-        return await super().before_tool_validate(ctx, call=call, args=args, **rest)
+        with runs.inside_run(ctx):
+            if run := runs.Run.enclosing():  # a resumed call was in no reply of this run
+                run.expect(call.tool_call_id, call.tool_name, args, (call.tool_name,))
+            return await super().before_tool_validate(ctx, call=call, args=args, **rest)
 
     async def on_tool_validate_error(
         self, ctx: RunContext[Any], *, call: ToolCallPart, args: Any, **rest: Any
@@ -66,22 +67,26 @@ class Guarding(AbstractCapability[Any]):
         try:
             return await super().on_tool_validate_error(ctx, call=call, args=args, **rest)
         except (ValidationError, ModelRetry) as error:
-            return await self._tools.rejected(ctx, call, rest["tool_def"], args, error)
+            with runs.inside_run(ctx):
+                return await self._tools.rejected(ctx, call, rest["tool_def"], args, error)
 
     async def wrap_tool_execute(self, ctx: RunContext[Any], *, args: Any, **rest: Any) -> Any:
         inner = partial(super().wrap_tool_execute, ctx, **rest)
         name = rest["call"].tool_name
-        return await self._tools.execute(ctx, name, args, lambda args: inner(args=args))
+        with runs.inside_run(ctx):
+            return await self._tools.execute(ctx, name, args, lambda args: inner(args=args))
 
     async def wrap_output_validate(self, ctx: RunContext[Any], *, output: Any, **rest: Any) -> Any:
         inner = partial(super().wrap_output_validate, ctx, **rest)
         about = rest["output_context"]
-        return await self._outputs.validate(about, output, lambda output: inner(output=output))
+        with runs.inside_run(ctx):
+            return await self._outputs.validate(about, output, lambda output: inner(output=output))
 
     async def wrap_output_process(self, ctx: RunContext[Any], *, output: Any, **rest: Any) -> Any:
         inner = partial(super().wrap_output_process, ctx, **rest)
         about = rest["output_context"]
-        return await self._outputs.process(ctx, about, output, lambda output: inner(output=output))
+        with runs.inside_run(ctx):
+            return await self._outputs.process(ctx, about, output, lambda each: inner(output=each))
 
 
 class _Root(Guarding, CombinedCapability[Any]):

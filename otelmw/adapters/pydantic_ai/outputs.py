@@ -16,6 +16,9 @@ from otelmw.adapters.pydantic_ai.tools import as_json
 
 Handler = Callable[[Any], Awaitable[Any]]
 
+# Older releases accept only a fence that is closed.
+_PARTIAL = {"allow_partial": True} if strip_markdown_fences.__kwdefaults__ else {}
+
 
 class OutputFunctions:
     def __init__(self, plan: Plan) -> None:
@@ -65,5 +68,5 @@ def _unfenced(sent: Any, *, partial: bool) -> Any:
     """The host has accepted this text, which may be in a code fence, or cut short in a stream."""
     if not (isinstance(sent, str) and sent):
         return sent
-    text = strip_markdown_fences(sent, allow_partial=partial)
+    text = strip_markdown_fences(sent, **_PARTIAL if partial else {})
     return from_json(text, allow_partial="trailing-strings") if partial else text

@@ -1,14 +1,17 @@
 """The agent layer: around `run`, and for any other way to run, inside the host's run hook."""
 
 import asyncio
+import contextlib
 import copy
 import inspect
+import traceback
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
-from contextlib import ExitStack, asynccontextmanager
+from contextlib import AbstractContextManager, ExitStack, asynccontextmanager, nullcontext
 from contextvars import ContextVar
 from dataclasses import replace
 from time import monotonic
 from typing import Any
+from weakref import WeakValueDictionary
 
 from opentelemetry import context
 from pydantic_ai import (
@@ -18,7 +21,6 @@ from pydantic_ai import (
     RunContext,
     ToolReturnPart,
     UserPromptNode,
-    _run_context,
 )
 
 from otelmw.adapters import base
@@ -30,8 +32,7 @@ Handler = Callable[[], Awaitable[AgentRunResult[Any]]]
 
 #: The agent whose `run_stream` is starting.
 _STREAMED: ContextVar[object] = ContextVar("otelmw.pydantic_ai.streamed", default=None)
-#: What the host puts back for each step, in the releases that do so.
-_STEP: ContextVar[Any] = getattr(_run_context, "RUN_STEP_VALUES_VAR", _STREAMED)
+_RUNS: WeakValueDictionary[object, "Run"] = WeakValueDictionary()
 _ENDINGS: dict[str, Ending] = {
     "success": base.answered(is_error=False),
     "denied": base.NOT_APPROVED,
@@ -40,37 +41,51 @@ _ENDINGS: dict[str, Ending] = {
 }
 
 
-# The host names an agent after its caller's variable, and skips frames that have it as `self`.
 def run(plan: Plan, agent: Any, method: Any, /, *args: Any, **options: Any) -> Any:
-    async def guarded(self: Any) -> AgentRunResult[Any]:
-        if options.get("infer_name", True) and self.name is None:
-            self._infer_name(inspect.currentframe())
+    async def guarded() -> AgentRunResult[Any]:
+        _name_after_variable(method.__self__, options)
         prompt = args[0] if args else options.pop("user_prompt", None)
-        call = Run(plan, self, prompt, options, options.get("conversation_id"))
-        ctx = call.ctx
-        ctx.streaming = bool(options.get("event_stream_handler") or self.event_stream_handler)
+        call = Run(plan, method.__self__, prompt, options, options.get("conversation_id"))
+        ctx, handler = call.ctx, method.__self__.event_stream_handler
+        ctx.streaming = bool(options.get("event_stream_handler") or handler)
         return await call.respond(lambda: method(ctx.messages, *args[1:], **ctx.options))
 
-    return guarded(agent)
+    return guarded()
 
 
 def run_stream(plan: Plan, agent: Any, method: Any, /, *args: Any, **options: Any) -> Any:
     """The host lends a run's context to the block, where other calls would join the run."""
 
     @asynccontextmanager
-    async def guarded(self: Any) -> AsyncIterator[Any]:
+    async def guarded() -> AsyncIterator[Any]:
+        _name_after_variable(method.__self__, options)
         call, enclosing, trace = CURRENT.get(), ENCLOSING.get(), context.get_current()
         with ExitStack() as outer:
-            outer.callback(_STREAMED.reset, _STREAMED.set(self))
+            outer.callback(_STREAMED.reset, _STREAMED.set(method.__self__))
             async with method(*args, **options) as result:
                 _STREAMED.set(None)
                 with placed(call, enclosing), ExitStack() as undo:
                     undo.callback(context.detach, context.attach(trace))
-                    # Now the host puts the run's context back for each step of the block.
-                    undo.callback(_STEP.reset, _STEP.set(None))
                     yield result
 
-    return guarded(agent)
+    return guarded()
+
+
+def _name_after_variable(agent: Any, options: dict[str, Any]) -> None:
+    """As the host does, which would find a frame of ours in place of its caller's."""
+    if agent.name is not None or not options.get("infer_name", True):
+        return
+    for frame, _ in traceback.walk_stack(inspect.currentframe().f_back.f_back):  # type: ignore[union-attr]
+        if frame.f_locals.get("self") is not agent and frame.f_globals is not vars(contextlib):
+            variables = (*frame.f_locals.items(), *frame.f_globals.items())
+            agent.name = next((name for name, value in variables if value is agent), None)
+            return
+
+
+def inside_run(native: RunContext[Any]) -> AbstractContextManager[None]:
+    """What is left of a streamed run goes on in its caller's block, which is outside the run."""
+    run = _RUNS.get(native.run_id)
+    return nullcontext() if run is None or run is Run.enclosing() else run.inside()
 
 
 async def attend(plan: Plan, native: RunContext[Any], handler: Handler) -> Any:
@@ -135,6 +150,8 @@ class Run(RunCall):
 
     async def attend(self, native: RunContext[Any], handler: Handler) -> AgentRunResult[Any]:
         self.has_begun, self.ctx.native = True, native
+        if self.ctx.streaming:
+            _RUNS[native.run_id] = self
         gaps = [wrapping.REALTIME] if native.realtime else []
         gaps += wrapping.capability_gaps(native.capabilities.values())
         if refusal := self.refuse_gaps(gaps):

@@ -92,12 +92,11 @@ def body_type(http: Any) -> type:
 class _Body:
     """Reading it reads the pipeline's stream, and closing it ends the call."""
 
-    def __init__(self, chunks: Any, events: Events, real: Any) -> None:
-        self._chunks, self._events, self._real = chunks, events, real
+    #: Of a stream that middleware has answered.
+    elapsed = timedelta()
 
-    @property
-    def elapsed(self) -> timedelta:
-        return timedelta() if self._real is None else self._real.elapsed
+    def __init__(self, chunks: Any, events: Events) -> None:
+        self._chunks, self._events = chunks, events
 
     def __iter__(self) -> Iterator[bytes]:
         events = self._events

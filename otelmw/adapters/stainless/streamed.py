@@ -9,6 +9,7 @@ import re
 import weakref
 from collections.abc import AsyncIterator, Iterator
 from contextlib import aclosing
+from datetime import timedelta
 from time import monotonic
 from typing import Any
 
@@ -39,6 +40,7 @@ class StreamedCall(WholeCall):
     _given: weakref.ref[Any] | None = None
 
     def start(self) -> Any:
+        self._started = monotonic()
         self._events = Events(self, self.api.error, self.endpoint.is_completions)
         if self.is_async:
             return self._start_async()
@@ -146,7 +148,7 @@ class StreamedCall(WholeCall):
 
     async def _hand_over(self, chunks: Stream | AsyncStream) -> Any:
         real = self._source and self._source.response
-        body = body_type(http_of(self.subject))(chunks, self._events, real)
+        body = body_type(http_of(self.subject))(chunks, self._events)
         response = self.response(real, "text/event-stream", stream=body)
         self._given = weakref.ref(response)
         given = await self.respond_with(response) if real is None else copy.copy(self.sent)
@@ -170,7 +172,7 @@ class StreamedCall(WholeCall):
     def _close(self) -> Any:
         given = None if self._given is None else self._given()
         if given is not None and (self.is_released or not self.repeats):
-            given.is_closed = True
+            given.is_closed, given.elapsed = True, timedelta(seconds=monotonic() - self._started)
         return self._source and self._source.close()
 
     async def _close_async(self) -> None:
