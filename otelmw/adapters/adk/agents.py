@@ -119,4 +119,6 @@ class AgentRun(Run):
         self.ctx.result = self._held.copy() or self.ctx.result
 
     def _is_last(self, event: Event) -> bool:
-        return super()._is_last(event) or (self._handed_over and event.author == self.agent.name)
+        ends_task = event.output is not None and vars(self.agent).get("mode") == "task"
+        is_own = event.author == self.agent.name
+        return super()._is_last(event) or (is_own and (self._handed_over or ends_task))

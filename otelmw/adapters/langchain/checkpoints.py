@@ -25,13 +25,13 @@ def thread_id(graph: Any, config: Any) -> str | None:
 
 def close_open_calls(graph: Any, config: Any) -> None:
     with _apart(graph, config) as thread:
-        for update in _updates(thread and graph.get_state(thread)):
+        for update in _updates(thread, thread and graph.get_state(thread)):
             graph.update_state(thread, *update)
 
 
 async def aclose_open_calls(graph: Any, config: Any) -> None:
     with _apart(graph, config) as thread:
-        for update in _updates(thread and await graph.aget_state(thread)):
+        for update in _updates(thread, thread and await graph.aget_state(thread)):
             await graph.aupdate_state(thread, *update)
 
 
@@ -49,10 +49,12 @@ def _apart(graph: Any, config: Any) -> Iterator[dict[str, Any] | None]:
         var_child_runnable_config.reset(token)
 
 
-def _updates(state: Any) -> Iterator[tuple[Any, str]]:
+def _updates(thread: Any, state: Any) -> Iterator[tuple[Any, str]]:
     """(values, as_node) of each update that is needed."""
     if not state or not state.tasks or not isinstance(state.values, dict):
         return
+    if "checkpoint_ns" in thread["configurable"]:  # older releases resolve it only to read
+        thread["configurable"]["checkpoint_ns"] = state.config["configurable"]["checkpoint_ns"]
     yield None, END  # keeps the results of the tasks that finished, and drops the rest
     found = {key: _missing(value) for key, value in state.values.items() if isinstance(value, list)}
     if missing := {key: results for key, results in found.items() if results}:
