@@ -18,6 +18,8 @@ _MALFORMED = Gap(
     "MCP carries arguments as an object, so malformed JSON never becomes a call.",
     cases=("malformed",),
 )
+# Each is cancelled with its test's loop. Collected earlier, it could break pytest's own parsing.
+_holders = set()
 
 
 @dataclass
@@ -41,6 +43,8 @@ class Mcp(ToolsDriver):
         if link.client is None:
             connected = asyncio.get_running_loop().create_future()
             link.holder = asyncio.create_task(self._hold(link, connected))
+            _holders.add(link.holder)
+            link.holder.add_done_callback(_holders.discard)
             await asyncio.wait([connected, link.holder], return_when=asyncio.FIRST_COMPLETED)
             link.client = (connected if connected.done() else link.holder).result()
         return await asyncio.gather(*(self._call(link.client, *each) for each in calls))
