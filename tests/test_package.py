@@ -1,6 +1,7 @@
 """What importing and installing the package does, and does not do."""
 
 import ast
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -35,3 +36,14 @@ assert isinstance(trace.get_tracer_provider(), trace.ProxyTracerProvider)
 """
     done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
+
+
+def test_each_hosts_range_is_its_extras_and_its_floor_is_tested():
+    from otelmw.adapters.base.hosts import HOSTS
+
+    root = Path(__file__).parents[1]
+    declared = (root / "pyproject.toml").read_text()
+    pinned = "\n" + "".join(path.read_text() for path in root.glob("tests/matrix/oldest-*.txt"))
+    for host in HOSTS:
+        assert f'"{host.versions}"' in declared
+        assert re.search(rf"\n{host.distribution}=={re.escape(host.oldest)}(\.0)?\n", pinned)

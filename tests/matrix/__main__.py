@@ -81,6 +81,13 @@ OLDEST = [
         [name for name in EVERY if name != "strands-agents"],
         {"OTELMW_HOSTS": ",".join(_DRIVERS)},
     ),
+    Environment(
+        "oldest-strands",
+        _pinned("oldest-strands"),
+        ["tests/conformance", "tests/adapters/test_strands.py"],
+        ["strands-agents"],
+        {"OTELMW_HOSTS": "strands"},
+    ),
 ]
 NEWEST = Environment(
     "newest",
