@@ -58,7 +58,7 @@ class _AsyncDriver(StreamBase):
             chunk, self._chunk = self._chunk, _NO_CHUNK
             if chunk is not _NO_CHUNK or (self.onion is not None and not self._is_left):
                 return chunk
-            if self._failure is None or self.onion is not None:
+            if self.onion is not None or (self._failure is None and own.is_on_this_loop()):
                 await own.wait()
         finally:
             self._is_asked = False

@@ -31,7 +31,7 @@ class LightSpan(sdk.Span):
     """Its `__dict__` is empty until other code has used the SDK's state."""
 
     __slots__ = (
-        *("above", "began", "encoded", "ended", "ids", "own", "source", "span_id"),
+        *("above", "began", "encoded", "ended", "ids", "notes", "own", "source", "span_id"),
         *("template", "trace_flags", "trace_id"),
     )
 
@@ -39,6 +39,8 @@ class LightSpan(sdk.Span):
     template: Template
     #: Its attributes, besides the template's.
     own: Attributes
+    #: The name, attributes and time of each of its events.
+    notes: tuple[tuple[str, Attributes, int], ...]
     #: Its parent, or None for a root.
     above: trace.Span | None
     trace_id: int
@@ -57,6 +59,13 @@ class LightSpan(sdk.Span):
 
     def is_recording(self) -> bool:
         return not self.ended and (not self.__dict__ or super().is_recording())
+
+    def note(self, name: str, attributes: Attributes) -> None:
+        """`add_event`, for otelmw's own. Only the first is light, so that no limit is at stake."""
+        if self.__dict__ or self.notes:
+            self.add_event(name, attributes)
+        else:
+            self.notes = ((name, attributes, time_ns()),)
 
     def end_with(self, attributes: Attributes) -> None:
         source = self.source
@@ -105,10 +114,11 @@ class LightSpans:
     def can_serve(provider: sdk.TracerProvider) -> bool:
         """False if limits could cut a span of ours, or the SDK no longer shows its processors."""
         limits, chain = sdk.SpanLimits(), getattr(provider, "_active_span_processor", None)
+        counts = limits.max_span_attributes, limits.max_events, limits.max_event_attributes
         return (
             isinstance(getattr(chain, "_span_processors", None), tuple)
-            and limits.max_span_attribute_length is None
-            and limits.max_span_attributes not in range(_ATTRIBUTES_NEEDED)
+            and limits.max_span_attribute_length is limits.max_attribute_length is None
+            and not any(most in range(_ATTRIBUTES_NEEDED) for most in counts)
         )
 
     @cached_property
@@ -148,7 +158,7 @@ class LightSpans:
         span.above, span.trace_id, span.trace_flags = above, trace_id, flags
         span.span_id = new_ids.generate_span_id()
         span.ids = span.encoded = None
-        span.began, span.ended = time_ns(), 0
+        span.began, span.ended, span.notes = time_ns(), 0, ()
         return span
 
     def as_made_by_sdk(self, span: LightSpan) -> trace.Span:
@@ -161,6 +171,8 @@ class LightSpans:
         made: trace.Span = tracer.start_span(
             template.name, context, template.kind, template.attributes | span.own, (), span.began
         )
+        for event in span.notes:
+            made.add_event(*event)
         if ended:
             made.end(ended)
         else:

@@ -93,7 +93,8 @@ def note_attempt(ctx: Context) -> None:
         details: Attributes = {"otelmw.attempt": ctx.attempts, "otelmw.outcome": ctx.outcome}
         if ctx.reason:
             details["otelmw.reason"] = ctx.reason
-        ctx._engine.span.add_event("otelmw.attempt", details)
+        span = ctx._engine.span
+        (span.note if ctx._engine.is_light else span.add_event)("otelmw.attempt", details)
 
 
 def end_span(ctx: Any) -> None:

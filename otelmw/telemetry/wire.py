@@ -102,7 +102,10 @@ def encode_light(span: LightSpan) -> bytes | None:
                 shared = _outline(template.kind, template.name)
                 template.encoded = _with_attributes(shared, template.attributes)
             start = _header(span.trace_id, span.span_id, parent, span.began, span.ended)
-            span.encoded = _with_attributes([start, template.encoded], span.own)
+            pieces = [start, template.encoded]
+            for name, attributes, time in span.notes:
+                pieces += _before_time(name, *attributes.items()), time.to_bytes(8, "little")
+            span.encoded = _with_attributes(pieces, span.own)
         except _NOT_PLAIN:
             pass
     return span.encoded
@@ -191,6 +194,14 @@ def _before_body(level: int, flags: int, length: int) -> bytes:
     fields = LogRecord(severity_number=number, severity_text=severity, flags=flags)
     text = _opening(1, length)
     return bytes(fields.SerializeToString()) + _opening(5, len(text) + length) + text
+
+
+@functools.lru_cache(_MAX_PIECES)
+def _before_time(name: str, *attributes: tuple[str, Any]) -> bytes:
+    """One of otelmw's own events, which is field 11, up to its time, which is its field 1."""
+    encoded = Span.FromString(_with_attributes([], dict(attributes))).attributes
+    event = Span.Event(name=name, attributes=encoded).SerializeToString() + b"\x09"
+    return _opening(11, len(event) + 8) + bytes(event)
 
 
 @functools.lru_cache(_MAX_PIECES)

@@ -134,6 +134,14 @@ async def test_a_streamed_run_is_the_sdks_own_from_its_first_moment(seen, server
     assert seen.outcomes("agent") == [("finance", "failed"), ("finance", "ok")]
 
 
+async def test_a_streamed_run_with_a_gap_is_refused_as_its_events_are_read(seen, server):
+    runner = seen.pipeline(Authorize(lambda ctx: True)).wrap(agents.Runner)
+    result = runner.run_streamed(finance(server, tools=[agents.WebSearchTool()]), "Go.")
+    with pytest.raises(otelmw.Denied):
+        await read(result.stream_events())
+    assert seen.outcomes() == [("finance", "denied")]
+
+
 @pytest.mark.parametrize("middleware", [(), (Authorize(lambda ctx: True),)])
 async def test_the_error_for_malformed_arguments_holds_no_prompt(seen, server, middleware):
     @agents.function_tool(failure_error_function=None)

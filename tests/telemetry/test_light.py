@@ -14,6 +14,7 @@ from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanE
 from prometheus_client import CollectorRegistry
 
 import otelmw
+from otelmw.policies import Retry
 from otelmw.telemetry.light import LightSpan
 from otelmw.telemetry.spans import shortcut
 from tests.support.otlp_receiver import PROTOCOLS, OtlpReceiver
@@ -79,8 +80,8 @@ def set_up(monkeypatch):
         yield set_up
 
 
-def pipeline():
-    return otelmw.Pipeline(registry=CollectorRegistry())
+def pipeline(*middleware):
+    return otelmw.Pipeline(*middleware, registry=CollectorRegistry())
 
 
 def play(pipeline, calls, seen):
@@ -109,11 +110,14 @@ def received(collector, calls, parent, text):
     seen = []
     above = trace.use_span(trace.NonRecordingSpan(parent or trace.INVALID_SPAN_CONTEXT))
     with above, otelmw.request_context(tenant=text, correlation_id="c1", session_id=text):
-        play(pipeline(), calls, seen)
+        play(pipeline(Retry(only=["*"], on=KeyError, layer="tool")), calls, seen)
     assert otelmw.flush(30)
     for each in collector.spans:
         assert 10**18 < each.proto.start_time_unix_nano <= each.proto.end_time_unix_nano
         each.proto.start_time_unix_nano = each.proto.end_time_unix_nano = 0
+        for event in each.proto.events:
+            assert event.time_unix_nano
+            event.time_unix_nano = 0
     spans = [(each.scope, each.resource, each.proto) for each in collector.spans]
     timeless = {"time": 0, "duration_seconds": 0}
     records = [(each.span_id, json.loads(each.body) | timeless) for each in collector.logs]

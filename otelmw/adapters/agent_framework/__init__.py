@@ -4,7 +4,8 @@
 loops: it asks the model, then runs each tool through function middleware. Every client sends a
 request in `_inner_get_response`, inside all chat middleware. So the run is around `run`, the model
 call around `_inner_get_response`, and the tool call is the last function middleware, added as the
-loop starts. The loop swallows any exception but a `MiddlewareFailure`, which carries our signals.
+loop starts; with no middleware of ours it is around the tool's `invoke`. The loop swallows any
+exception but a `MiddlewareFailure`, which carries our signals.
 """
 
 from typing import Any
@@ -29,6 +30,7 @@ ENTRY_POINTS = (
     EntryPoint(
         "agent_framework:FunctionInvocationLayer.get_response", ".tools:loop", hooked_on="class"
     ),
+    EntryPoint("agent_framework:FunctionTool.invoke", ".tools:invoke"),
 )
 PRIVATE_NAMES = {
     "_inner_get_response": "the method that each chat client must implement",

@@ -13,15 +13,26 @@ from pydantic import ValidationError
 
 from otelmw.adapters.agent_framework.replies import Escape
 from otelmw.adapters.agent_framework.runs import AgentRun
-from otelmw.adapters.base import Plan, ToolCall, ToolContext, carried_by
+from otelmw.adapters.base import Plan, ToolCall, ToolContext, any_middleware, carried_by
 
 #: In a call's metadata, the arguments that the host compares with the approved ones.
 _AS_APPROVED = "original_arguments_for_messages"
 
 
 def loop(plan: Plan, client: Any, get_response: Any, /, *args: Any, **keywords: Any) -> Any:
-    keywords["middleware"] = [*(keywords.get("middleware") or ()), _Last(plan)]
+    if any_middleware(plan):
+        keywords["middleware"] = [*(keywords.get("middleware") or ()), _Last(plan)]
     return get_response(*args, **keywords)
+
+
+async def invoke(plan: Plan, tool: Any, method: Any, /, *args: Any, **given: Any) -> Any:
+    """A call from a loop that has none of our middleware, with which the host checks far more."""
+    call_id, context, outer = given.get("tool_call_id"), given.get("context"), _ToolCall.current()
+    if call_id is None or "skip_parsing" in given or (outer and outer.ctx.call_id == call_id):
+        return await method(*args, **given)
+    native = context or af.FunctionInvocationContext(tool, given.get("arguments") or {})
+    with carried_by(Escape):
+        return await _ToolCall(plan, native, call_id, has_context=context is not None).run()
 
 
 class _Last(af.FunctionMiddleware):
@@ -31,9 +42,8 @@ class _Last(af.FunctionMiddleware):
     async def process(
         self, context: af.FunctionInvocationContext, call_next: Callable[[], Awaitable[None]]
     ) -> None:
-        run = AgentRun.current()
         with carried_by(Escape):
-            context.result = await _ToolCall(self._plan, context, run).run()
+            context.result = await _ToolCall(self._plan, context, context.metadata["call_id"]).run()
 
 
 class _ToolCall(ToolCall):
@@ -41,13 +51,14 @@ class _ToolCall(ToolCall):
     #: The model's arguments, where the host has converted them to richer types.
     _unconverted: dict[str, Any] | None = None
 
-    def __init__(self, plan: Plan, context: Any, run: AgentRun | None) -> None:
-        tool, call_id = context.function, context.metadata.get("call_id")
+    def __init__(self, plan: Plan, context: Any, call_id: str, has_context: bool = True) -> None:
+        tool, run, self._has_context = context.function, AgentRun.current(), has_context
         self._given = given = dict(context.arguments)
         self._approval = context.metadata.get("approval_response")
         sent = run and run.take(call_id)
         if self._approval is not None:
             sent = self._approval.function_call.arguments
+        sent = given if sent is None else sent
         super().__init__(plan, tool.name, sent, call_id, tool.parameters, tool.func, context)
         if self.is_malformed:
             self.answer_malformed_with(_FunctionArgumentValidationError)
@@ -80,7 +91,10 @@ class _ToolCall(ToolCall):
             context.metadata[_AS_APPROVED] = approved
         try:
             self._returned = await context.function.invoke(
-                arguments=arguments, context=context, tool_call_id=ctx.call_id, skip_parsing=True
+                arguments=arguments,
+                context=context if self._has_context else None,
+                tool_call_id=ctx.call_id,
+                skip_parsing=True,
             )
         except _FunctionArgumentValidationError as error:
             raise self.turned_down(error) from None

@@ -1,6 +1,6 @@
 """What a host's adapter is written with. Only this package writes the engine's state."""
 
-from otelmw.adapters.base.calls import Call, refuse_use
+from otelmw.adapters.base.calls import Call, any_middleware, refuse_use
 from otelmw.adapters.base.coverage import (
     ANY_NAME,
     CALLS,

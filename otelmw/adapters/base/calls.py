@@ -15,6 +15,7 @@ from otelmw.core.async_stream import AsyncStream
 from otelmw.core.context import AgentContext, Context, ModelContext, ToolContext
 from otelmw.core.middleware import Middleware
 from otelmw.core.plan import Plan
+from otelmw.core.request import REQUEST
 from otelmw.core.scope import CURRENT, ENCLOSING, placed
 from otelmw.core.signals import Abort, Denied, Layer, Outcome, Signal
 from otelmw.core.sync_stream import Stream
@@ -68,6 +69,10 @@ class Call(Generic[C]):
     def middleware(self) -> list[Middleware]:
         """All the middleware, of any layer, that is in force for this call."""
         return [*self.plan.middleware, *self._engine.request.middleware]
+
+    @property
+    def is_refused(self) -> bool:
+        return self._engine.latched is not None
 
     @property
     def is_cancelled(self) -> bool:
@@ -147,6 +152,12 @@ class Call(Generic[C]):
         quietly = trace.use_span(span, record_exception=False, set_status_on_exception=False)
         with placed(self.ctx, self.plan), quietly:
             yield
+
+
+def any_middleware(plan: Plan, layer: Layer | None = None) -> bool:
+    """Whether any is in force for a call that starts here: of this layer, or of any."""
+    every = *plan.middleware, *REQUEST.get().middleware
+    return any(layer is None or layer in each.layers for each in every)
 
 
 def refuse_use(plan: Plan, layer: Layer, name: str, seams: Iterable[Seam]) -> None:

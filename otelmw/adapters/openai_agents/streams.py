@@ -11,11 +11,10 @@ from typing import Any
 import agents as sdk
 from agents.run_config import DEFAULT_MAX_TURNS
 
-from otelmw.adapters.base import CANCELLED, Plan
+from otelmw.adapters.base import CANCELLED, Plan, any_middleware
 from otelmw.adapters.openai_agents import answers
 from otelmw.adapters.openai_agents.observed import ObservedRun
 from otelmw.adapters.openai_agents.runs import Run
-from otelmw.core.request import REQUEST
 
 # `run_streamed` takes these by position too.
 _OPTIONS = (
@@ -27,9 +26,11 @@ _TURN_ENDS = frozenset({"tool_output", "handoff_occured"})
 
 def start(plan: Plan, runner: type, method: Any, /, *args: Any, **options: Any) -> Any:
     options.update(zip(_OPTIONS[: len(args[2:])], args[2:], strict=True))
-    middleware = *plan.middleware, *REQUEST.get().middleware
-    kind = StreamedRun if any("agent" in each.layers for each in middleware) else ObservedRun
-    return kind(plan, runner, method, args[:2], options).handle()
+    if not any_middleware(plan, "agent"):
+        run = ObservedRun(plan, runner, method, args[:2], options.copy())
+        if not run.is_refused:  # a refusal always comes from `stream_events`
+            return run.handle()
+    return StreamedRun(plan, runner, method, args[:2], options).handle()
 
 
 class StreamedRun(Run):
