@@ -19,7 +19,7 @@ from opentelemetry.sdk.trace.id_generator import IdGenerator
 from opentelemetry.trace import NonRecordingSpan, SpanContext, TraceFlags
 
 from otelmw.telemetry.recorder import SCOPE
-from otelmw.telemetry.spans import SPAN_KEY, Attributes, Template
+from otelmw.telemetry.spans import SPAN_KEY, Attributes, Template, end_in_sdk
 
 _RANDOM = getattr(TraceFlags, "RANDOM_TRACE_ID", 0)
 _SAMPLE = sampling.Decision.RECORD_AND_SAMPLE
@@ -70,8 +70,7 @@ class LightSpan(sdk.Span):
     def end_with(self, attributes: Attributes) -> None:
         source = self.source
         if self.__dict__ or source.chain._span_processors is not source.processors:
-            self.set_attributes(attributes)
-            self.end()
+            end_in_sdk(self, attributes)
             return
         self.own.update(attributes)
         self.ended = time_ns()
@@ -174,7 +173,7 @@ class LightSpans:
         for event in span.notes:
             made.add_event(*event)
         if ended:
-            made.end(ended)
+            end_in_sdk(made, span.own, ended)
         else:
             tracer.span_processor.add_span_processor(self.chain)
         return made

@@ -28,6 +28,9 @@ class Number:
     def __init__(self) -> None:
         self.value = 0.0
 
+    def state(self) -> object:
+        return self.value
+
     def add_samples(self, metric: Metric, labels: dict[str, str]) -> None:
         metric.add_sample(f"{metric.name}_total", labels, self.value)
 
@@ -38,6 +41,9 @@ class Level:
     def __init__(self) -> None:
         self._held: deque[int] = deque()
         self.inc, self.dec = self._held.append, self._held.pop
+
+    def state(self) -> object:
+        return len(self._held)
 
     def add_samples(self, metric: Metric, labels: dict[str, str]) -> None:
         metric.add_sample(metric.name, labels, len(self._held))
@@ -59,6 +65,9 @@ class Buckets:
         self.total += value
         if at not in self.fresh and span is not None:
             self._keep_exemplar(at, value, span.get_span_context())
+
+    def state(self) -> object:
+        return sum(self.counts), self.total, len(self.exemplars)
 
     def _keep_exemplar(self, at: int, value: float, span: SpanContext) -> None:
         """One per bucket between scrapes, since a scrape can carry no more."""
@@ -89,6 +98,9 @@ class Family:
         self.kind, self.name, self.about = kind, f"otelmw_{name}", about
         self.labels, self.bounds = labels.split(), bounds
         self.series: dict[tuple[str, ...], Any] = {}
+        # Each series' last state and samples. Thousands of new objects at each scrape would start a
+        # full garbage collection, which takes longer than the scrape.
+        self._shown: dict[tuple[str, ...], tuple[object, Sequence[Any]]] = {}
 
     def get(self, *values: str) -> Any:
         return self.series.get(values) or self.series.setdefault(values, self._new(values))
@@ -96,7 +108,14 @@ class Family:
     def collect(self) -> Sequence[Metric]:
         metric = Metric(self.name, self.about, self.kind)
         for values, series in self.series.copy().items():
+            state, (shown, samples) = series.state(), self._shown.get(values, (None, ()))
+            if state == shown:
+                metric.samples += samples
+                continue
+            first = len(metric.samples)
             series.add_samples(metric, dict(zip(self.labels, values, strict=True)))
+            if series.state() == state:  # or a call has changed it meanwhile
+                self._shown[values] = state, metric.samples[first:]
         return [metric]
 
     describe = collect

@@ -36,6 +36,8 @@ _SETTINGS: dict[str, tuple[str, type]] = {
     "seed": ("gen_ai.request.seed", int),
     "n": ("gen_ai.request.choice.count", int),
 }
+#: A span that ends with this attribute has the status ERROR.
+ERROR_TYPE = "error.type"
 _INT64 = 2**63
 _CLIENT = SpanKind.CLIENT
 #: Where a context keeps its span. The API's functions for that take four times as long.
@@ -114,8 +116,14 @@ def end_span(ctx: Any) -> None:
         if ctx._engine.is_light:
             span.end_with(attributes)
         else:
-            span.set_attributes(attributes)
-            span.end()
+            end_in_sdk(span, attributes)
+
+
+def end_in_sdk(span: Span, attributes: Attributes, time: int | None = None) -> None:
+    span.set_attributes(attributes)
+    if ERROR_TYPE in attributes:
+        span.set_status(StatusCode.ERROR)
+    span.end(time)
 
 
 def describe(
@@ -203,5 +211,4 @@ def _add_trouble(attributes: Attributes, ctx: Context) -> None:
             f"{policy}:{why}" for policy, why in ctx._engine.unenforced
         ]
     if ctx.outcome in ERROR_OUTCOMES:
-        attributes["error.type"] = ctx.reason or "_OTHER"
-        ctx._engine.span.set_status(StatusCode.ERROR)
+        attributes[ERROR_TYPE] = ctx.reason or "_OTHER"

@@ -12,12 +12,13 @@ from typing import Any
 from opentelemetry.exporter.otlp.proto.common._log_encoder import encode_logs
 from opentelemetry.exporter.otlp.proto.common.trace_encoder import encode_spans
 from opentelemetry.proto.logs.v1.logs_pb2 import LogRecord, SeverityNumber
-from opentelemetry.proto.trace.v1.trace_pb2 import Span, SpanFlags
+from opentelemetry.proto.trace.v1.trace_pb2 import Span, SpanFlags, Status
 from opentelemetry.sdk.trace import ReadableSpan
 from opentelemetry.trace import SpanKind, StatusCode
 
 from otelmw.telemetry.audit_record import SEVERITIES, Entry
 from otelmw.telemetry.light import LightSpan
+from otelmw.telemetry.spans import ERROR_TYPE
 
 _MAX_TEXT = 1024
 _MAX_PIECES = 4096
@@ -27,6 +28,7 @@ _KNOWN = SpanFlags.SPAN_FLAGS_CONTEXT_HAS_IS_REMOTE_MASK
 _LOCAL: bytes = Span(flags=_KNOWN).SerializeToString()
 _IS_REMOTE = SpanFlags.SPAN_FLAGS_CONTEXT_IS_REMOTE_MASK
 _REMOTE: bytes = Span(flags=_KNOWN | _IS_REMOTE).SerializeToString()
+_FAILED: bytes = Span(status=Status(code=Status.STATUS_CODE_ERROR)).SerializeToString()
 _double = struct.Struct("<d").pack
 # Fields 1, 2, 7 and 8, each after its tag.
 _ids_and_times = struct.Struct("<2s16s2s8sBQBQ").pack
@@ -102,7 +104,7 @@ def encode_light(span: LightSpan) -> bytes | None:
                 shared = _outline(template.kind, template.name)
                 template.encoded = _with_attributes(shared, template.attributes)
             start = _header(span.trace_id, span.span_id, parent, span.began, span.ended)
-            pieces = [start, template.encoded]
+            pieces = [start, template.encoded, _FAILED if ERROR_TYPE in span.own else b""]
             for name, attributes, time in span.notes:
                 pieces += _before_time(name, *attributes.items()), time.to_bytes(8, "little")
             span.encoded = _with_attributes(pieces, span.own)

@@ -2,6 +2,7 @@
 
 # ruff: noqa: F401, F811 - fixtures are imported
 import gc
+from collections import UserList
 
 import pytest
 
@@ -92,11 +93,11 @@ async def test_a_framework_with_no_adapter_is_refused_inside_a_guarded_call(chat
 
 
 def test_decorating_a_tool_does_not_read_the_names_of_those_before_it(seen):
-    class Unread(set):
+    class Unread(UserList):
+        update = UserList.extend
+
         def __iter__(self):
             raise AssertionError("so each tool would cost more than the last")
-
-        copy = __iter__
 
     pipeline = seen.pipeline(Authorize(roles={"clerk": ["get_*"]}))
     pipeline._plan.names = Unread()
