@@ -156,7 +156,8 @@ class _ToolCall(ToolCall):
         return value
 
     async def _last_event(self) -> Any:
-        last = {"status": "error", "content": [{"text": "The tool did not return a result."}]}
+        nothing = [{"text": f"Tool '{self.ctx.name}' did not return a result"}]  # the host's words
+        last = {"toolUseId": self.ctx.call_id, "status": "error", "content": nothing}
         async with aclosing(self._start()) as events:
             async for last in events:
                 if isinstance(last, ToolResultEvent) or _is_interrupt(last):
