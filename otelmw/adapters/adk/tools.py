@@ -91,8 +91,7 @@ class _ToolCall(ToolCall):
 
 def _off_the_loop(method: Any) -> Any:
     """ADK calls a plain function on the event loop, where the call's timeout could not fire."""
-    tool, function = copy.copy(method.__self__), method.__self__.func
-    if inspect.iscoroutinefunction(function):
+    if inspect.iscoroutinefunction(function := method.__self__.func):
         return method
 
     @wraps(function)
@@ -100,6 +99,7 @@ def _off_the_loop(method: Any) -> Any:
         result = await asyncio.to_thread(function, *args, **kwargs)
         return await result if inspect.isawaitable(result) else result
 
+    tool = copy.copy(method.__self__)
     tool.func = on_a_thread
     return partial(method.__func__, tool)
 

@@ -19,7 +19,7 @@ from otelmw.adapters.base import Ending, Plan, ToolCall, ToolContext
 from otelmw.adapters.strands import wrapping
 from otelmw.adapters.strands.relay import Emit, relay
 from otelmw.adapters.strands.runs import Run
-from otelmw.core.signals import Abort, Pause
+from otelmw.core.signals import Abort, Pause, Signal
 
 
 def run_stage(
@@ -163,6 +163,8 @@ class _ToolCall(ToolCall):
                 if isinstance(last, ToolResultEvent) or _is_interrupt(last):
                     try:
                         await events.aclose()
+                    except Signal:
+                        raise
                     except Exception as error:  # noqa: BLE001 - raised where the host closes it
                         self._closing_error = error
                     return last
